@@ -1,0 +1,87 @@
+"""Imports each row's plugin, checks its settings, and mounts it."""
+
+import importlib
+import importlib.util
+import os
+import sys
+from collections.abc import Iterable
+from typing import Any, Self
+
+from ..core.errors import HarnessError
+from ..core.home import HOME
+from ..kernel import Context, Kernel, KernelError, Mount, Plugin, State, describe
+from ..schema import Fields, SchemaError, shape_of
+from .rows import Row
+
+
+class Runtime:
+    """A tree of plugins. Leaving `async with` unloads it all."""
+
+    def __init__(self, home: str) -> None:
+        self.kernel = Kernel()
+        self.ctx: Context = self.kernel.root
+        self.mounts: dict[str, Mount] = {}
+        self.ctx.provide(HOME, home)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.kernel.close()
+
+    async def load(self, rows: Iterable[Row]) -> None:
+        """Raises ConfigError, naming the row, unless every one becomes active."""
+        wanted = [row for row in rows if not row.disabled]
+        plugins = [_import(row) for row in wanted]
+        configs = [_configure(row, plugin) for row, plugin in zip(wanted, plugins, strict=True)]
+        for row, plugin, config in zip(wanted, plugins, configs, strict=True):
+            self.mounts[row.id] = self.ctx.plugin(plugin, config, name=row.id)
+        await self.kernel.settle()
+        for row in wanted:
+            if error := self.mounts[row.id].error:
+                expected = isinstance(error, HarnessError | KernelError)
+                raise row.error(error if expected else describe(error)) from error
+        if stuck := [row for row in wanted if self.mounts[row.id].state is State.PENDING]:
+            waits = (f"[{r.id}] for {self.mounts[r.id].missing[0]}" for r in stuck)
+            raise stuck[0].error(
+                f"no active plugin provides a service. Waiting: {', '.join(waits)}"
+            )
+
+
+def _import(row: Row) -> Plugin:
+    """`builtin.NAME`, a module's name, or the path of a `.py` file; then `:ATTRIBUTE` if needed."""
+    place, _, attribute = row.plugin.partition(":")
+    try:
+        if place.endswith(".py"):
+            module = _import_file(place)
+        elif place.startswith("builtin."):
+            module = importlib.import_module(
+                f"..plugins{place.removeprefix('builtin')}", __package__
+            )
+        else:
+            module = importlib.import_module(place)
+        plugin: Any = getattr(module, attribute) if attribute else module
+    except Exception as error:
+        raise row.error(f"cannot load the plugin {row.plugin}: {describe(error)}") from error
+    if not callable(getattr(plugin, "apply", None)):
+        raise row.error(f"{row.plugin} is not a plugin, as it has no function `apply`")
+    return plugin
+
+
+def _import_file(path: str) -> object:
+    name = f"dshpy_plugin_{os.fsencode(path).hex()}"
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec and spec.loader
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _configure(row: Row, plugin: Plugin) -> object:
+    kind = getattr(plugin, "Config", None)
+    try:
+        return (
+            shape_of(kind).check(row.config, "") if kind else Fields({}).check(row.config) or None
+        )
+    except (SchemaError, TypeError) as fault:
+        raise row.error(fault) from None

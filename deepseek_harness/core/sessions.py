@@ -1,0 +1,158 @@
+"""A session is an append-only log of events, and the state that they fold into."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from typing import Protocol
+
+from ..kernel import Service
+from ..schema import Json
+from .events import Ending, Event, chunk_seq
+from .history import History, Queue, unfinished
+from .messages import Message
+from .secrets import Secrets
+
+_CAUSES = {"aborted": "the turn was cancelled", "interrupted": "the harness stopped"}
+
+
+class Journal(Protocol):
+    """Where one session's lines are kept. It is open for this writer only.
+
+    Every method raises StorageError for a fault of the medium.
+    """
+
+    id: str
+    workspace: str
+
+    def lines(self) -> Iterable[bytes]:
+        """The stored event lines, oldest first."""
+        ...
+
+    def write(self, line: bytes) -> None:
+        """Hand a line to the operating system, so that it outlives this process."""
+        ...
+
+    async def sync(self) -> None:
+        """Make what was written outlive the machine."""
+        ...
+
+    async def close(self) -> None: ...
+
+
+class Sessions(Protocol):
+    """The store."""
+
+    def open(self, session_id: str, workspace: str) -> Journal:
+        """Open this session for writing. If there is none, create it for `workspace`."""
+        ...
+
+    def latest(self, workspace: str) -> str | None:
+        """The id of the workspace's most recently used session."""
+        ...
+
+
+class Session:
+    def __init__(self, journal: Journal, secrets: Secrets) -> None:
+        self.id = journal.id
+        self.history = History()
+        self.damaged: list[int] = []
+        """The positions, from 1, of the stored event lines that could not be read."""
+        self.publish: Callable[[Event], None] = lambda event: None
+        self._journal = journal
+        self._secrets = secrets
+        self._next_seq = 0
+        self._unpublished = deque[Event]()
+        self._withholding = False
+        for position, line in enumerate(journal.lines(), 1):
+            try:
+                self._replay(line)
+            except (ValueError, OverflowError, RecursionError):
+                self.damaged.append(position)
+
+    def append(self, type: str, data: Json) -> Event:
+        """Log an event. Memory gets what a reader of the line would, never the caller's copy."""
+        draft = Event(self._next_seq, type, time.time_ns() // 1_000_000, data)
+        line = draft.encode_clean(self._secrets)
+        event = Event.decode(line)
+        change = self.history.read(event)
+        self._journal.write(line)
+        self._next_seq += 1
+        change()
+        self._unpublished.append(event)
+        if not self._withholding:
+            self._publish_all()
+        return event
+
+    def append_in_step(self, type: str, data: Json) -> Event:
+        return self.append(type, {"turn": self.history.turn, "step": self.history.step, **data})
+
+    async def sync(self) -> None:
+        await self._journal.sync()
+
+    def enqueue(self, queue: Queue, messages: Sequence[Message]) -> None:
+        inserted = [message.to_json() for message in messages]
+        start = len(self.history.inbox[queue])
+        self.append("agent/inbox/spliced", {"target": queue, "start": start, "inserted": inserted})
+
+    def dequeue(self, queue: Queue, count: int | None = None) -> list[Message]:
+        if messages := self.history.inbox[queue][:count]:
+            removal = {"removedCount": len(messages), "removed": [m.id for m in messages]}
+            splice: Json = {"target": queue, "start": 0, "inserted": [], **removal}
+            self.append("agent/inbox/spliced", splice)
+        return messages
+
+    def start_step(self, messages: Sequence[Message]) -> None:
+        self.append_in_step("step/start", {"step": self.history.step + 1, "inputs": len(messages)})
+        for message in messages:
+            self.append("user/message", message.to_json())
+
+    def add_result(self, result: Message) -> None:
+        meta = {"meta": dict(result.meta)} if result.meta else {}
+        self.append_in_step("tool/result", {"message": result.to_json(), **meta})
+
+    def end_step(self, cause: str = "the step ended") -> None:
+        """Give each call that is still open its one result, in call order, and close the step."""
+        history = self.history
+        for call in list(history.open_calls.values()):
+            self.add_result(unfinished(call, call.id in history.started_calls, cause))
+        if history.in_step:
+            self.append_in_step("step/end", {})
+
+    async def end_turn(self, ending: Ending) -> Ending:
+        """Close whatever the turn left open, and return the ending as it was logged.
+
+        Observers hear of the end only when it is on disk.
+        """
+        self.end_step(_CAUSES.get(ending.kind, "the turn failed"))
+        if self.history.claimed and ending.kind in _CAUSES:
+            self.enqueue("next-step", self.history.claimed)
+        self._withholding = True
+        try:
+            event = self.append("turn/end", {"turn": self.history.turn, "reason": ending.to_json()})
+            await self.sync()
+        finally:
+            self._publish_all()
+        return Ending.from_json(event.data["reason"])
+
+    async def recover(self) -> None:
+        """Close the turn that a crash or a failed write left open. Nothing is run again."""
+        if self.history.in_turn or self.history.open_calls:
+            await self.end_turn(Ending("interrupted"))
+
+    def _publish_all(self) -> None:
+        self._withholding = True  # an observer may append, and all must hear events in order
+        try:
+            while self._unpublished:
+                self.publish(self._unpublished.popleft())
+        finally:
+            self._withholding = False
+
+    def _replay(self, line: bytes) -> None:
+        if (seq := chunk_seq(line)) is None:
+            event = Event.decode(line)
+            self.history.read(event)()
+            seq = event.seq
+        self._next_seq = max(self._next_seq, seq + 1)
+
+
+SESSIONS = Service[Sessions]("sessions")

@@ -1,0 +1,110 @@
+"""Shows a turn on stderr as it happens."""
+
+import asyncio
+import itertools
+import sys
+import time
+from contextlib import suppress
+
+from ...core.agents import LOGGED, Agent, Logged, TurnResult
+from ...core.events import Event
+from ...core.messages import Message, Reasoning, Text, ToolCall, parse_arguments
+from ...core.secrets import SECRETS
+from ...core.steps import LIVE, Live
+from ...core.stream import BlockStart, Delta
+from ...kernel import Context
+from .screen import DIM, RED, YELLOW, Screen, fit
+
+_FRAME_SECONDS = 0.1
+_SUBJECTS = ("command", "pattern", "file_path", "path")
+
+
+class Progress:
+    def __init__(self, ctx: Context, agent: Agent) -> None:
+        self._agent = agent
+        self._screen = Screen(sys.stderr)
+        self._secrets = ctx.get(SECRETS)
+        self._began = time.monotonic()
+        self._running: dict[str, tuple[str, int]] = {}  # a call's title and start
+        self._activity, self._tail = "waiting for the model", ""
+        self._animation: asyncio.Task[None] | None = None
+        ctx.on(LOGGED, self._on_event)
+        if self._screen.live:
+            ctx.on(LIVE, self._on_stream)
+            self._animation = ctx.spawn(self._animate())
+
+    def stop(self) -> None:
+        if self._animation:
+            self._animation.cancel()
+        self._screen.status("")
+
+    def summarise(self, result: TurnResult) -> None:
+        usage, seconds = result.usage, time.monotonic() - self._began
+        sent = usage.input + usage.cached
+        cached = f"{usage.cached:,} cached ({usage.cached / sent if sent else 0:.0%})"
+        tokens = f"{sent:,} tokens in, {cached}, {usage.output:,} out"
+        steps = f"{result.steps} step{'s' * (result.steps != 1)}"
+        counted = tokens if sum(usage) else "no token counts"
+        parts = steps, counted, f"{seconds:.1f} s", f"session {self._agent.session.id}"
+        self._screen.line(" · ".join(parts), DIM)
+
+    def _on_event(self, logged: Logged) -> None:
+        event, data = logged.event, logged.event.data
+        if event.type == "step/start":
+            self._activity, self._tail = "waiting for the model", ""
+        elif event.type == "assistant/message":
+            message = Message.from_json(data["message"], "assistant")
+            if message.calls and message.text.strip():  # the last message is the answer
+                self._screen.line(message.text.strip())
+        elif event.type == "tool/call":
+            self._running[data["callId"]] = _title(data["name"], data["arguments"]), event.time
+        elif event.type == "tool/result":
+            self._show_result(event)
+        elif event.type == "llm/retry":
+            plan = f"Retry {data['retry']} of {data['retries']} in {data['delayMs'] / 1000:.1f} s."
+            self._screen.line(f"{data['error']['message']} {plan}", YELLOW)
+            self._activity, self._tail = "waiting to try again", ""
+
+    def _show_result(self, event: Event) -> None:
+        result = Message.from_json(event.data["message"], "tool")
+        title, began = self._running.pop(result.call_id, ("an earlier call", event.time))
+        took = f" ({(event.time - began) / 1000:.1f} s)" * (event.time - began >= 1000)
+        width = self._screen.columns - 4
+        mark, style = ("✗", RED) if result.is_error else ("✓", DIM)
+        self._screen.line(f"{mark} {fit(title, width - len(took))}{took}", style)
+        if result.is_error:
+            lines = result.text.strip().split("\n")
+            cause = lines[-1] if lines[-1].startswith("[") else lines[0]
+            self._screen.line(f"  {fit(cause[:1000], width)}", DIM)
+
+    def _on_stream(self, live: Live) -> None:
+        for event in live.events:
+            match event:
+                case BlockStart(_, Reasoning()):
+                    self._activity, self._tail = "thinking", ""
+                case BlockStart(_, Text()):
+                    self._activity, self._tail = "writing", ""
+                case BlockStart(_, ToolCall(_, name)):
+                    self._activity, self._tail = f"preparing {name}", ""
+                case Delta(_, text):
+                    self._tail = self._secrets.mask(self._tail + text)[-500:]
+                case _:
+                    pass
+
+    async def _animate(self) -> None:
+        for spinner in itertools.cycle("⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"):
+            calls = ", ".join(title for title, _ in self._running.values())
+            lead = f"{spinner} {time.monotonic() - self._began:.0f} s · {calls or self._activity}"
+            room = self._screen.columns - len(lead) - 4
+            tail = fit(self._tail, room, keep_end=True) if room > 0 and not calls else ""
+            self._screen.status(f"{lead}: {tail}" if tail else lead)
+            await asyncio.sleep(_FRAME_SECONDS)
+
+
+def _title(name: str, raw_arguments: str) -> str:
+    """The tool with its real subject, never the model's description of it."""
+    subject: object = raw_arguments
+    with suppress(ValueError):
+        arguments = parse_arguments(raw_arguments)
+        subject = next((arguments[key] for key in _SUBJECTS if key in arguments), raw_arguments)
+    return f"{name} {subject}"[:1000]

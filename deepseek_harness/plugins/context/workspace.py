@@ -1,0 +1,89 @@
+"""Tells the model where it is, and what the project's AGENTS.md files say.
+
+Both go in as messages, and again only when they change, so that a request only ever grows.
+"""
+
+import itertools
+import time
+from weakref import WeakKeyDictionary
+
+from ...core.agents import Agent
+from ...core.events import Ending
+from ...core.messages import Message, user_message
+from ...core.steps import PRE_STEP, Step
+from ...core.world import WORLD, Place, World, WorldError
+from ...kernel import Context, Next, log
+from ...worker.text import plain_text
+
+inject = (WORLD,)
+
+NAMES = ("AGENTS.md", "CLAUDE.md")
+MAX_CHARACTERS = 64_000
+KIND = "workspace"
+
+
+def apply(ctx: Context) -> None:
+    world = ctx.get(WORLD)
+    checked = WeakKeyDictionary[Agent, set[str]]()  # the folders looked at in this turn
+
+    async def brief(step: Step, next: Next[Step, Step | Ending]) -> Step | Ending:
+        admitted = await next(step)
+        if isinstance(admitted, Ending):
+            return admitted
+        agent, place = step.agent, await world.describe(step.agent)
+        notes: list[Message | None] = []
+        if step.number == 1 or agent not in checked:
+            checked[agent] = set()
+            notes.append(_if_news(agent, "place", _describe(place)))
+        for folder in (*place.folders, *_folders_just_used(agent, place)):
+            if folder not in checked[agent]:
+                checked[agent].add(folder)
+                notes.append(
+                    _if_news(agent, folder, await _instructions(world, agent, place, folder))
+                )
+        return admitted._replace(messages=(*filter(None, notes), *admitted.messages))
+
+    ctx.on(PRE_STEP, brief, order=-100)
+
+
+def _describe(place: Place) -> str:
+    system = f"System: {place.platform}, with {place.shell}"
+    return f"Workspace: {place.workspace}\n{system}\nDate: {time.strftime('%Y-%m-%d')}"
+
+
+def _if_news(agent: Agent, topic: str, text: str | None) -> Message | None:
+    """A message with `text`, unless that is what the model last heard on this topic."""
+    source = {"kind": KIND, "topic": topic}
+    told = next(
+        (m.text for m in reversed(agent.session.history.messages) if m.source == source), None
+    )
+    if told is not None and text is None:
+        text = f"The instructions for {topic} are gone, and no longer apply."
+    return user_message(text, KIND, topic=topic) if text is not None and text != told else None
+
+
+def _folders_just_used(agent: Agent, place: Place) -> list[str]:
+    """From the workspace down to each file that the last step's tools touched."""
+    messages = reversed(agent.session.history.messages)
+    folders: list[str] = []
+    for result in itertools.takewhile(lambda message: message.role == "tool", messages):
+        path = result.meta.get("path") if result.meta else None
+        if isinstance(path, str) and path.startswith(inside := f"{place.workspace}/"):
+            folders += (path[:at] for at in range(len(inside), len(path)) if path[at] == "/")
+    return folders
+
+
+async def _instructions(world: World, agent: Agent, place: Place, folder: str) -> str | None:
+    for path in (f"{folder}/{name}" for name in NAMES):
+        try:
+            version, data = await world.read(agent, path)
+        except WorldError as error:
+            if error.code != "not_found":
+                log.warning("Instructions skipped: %s", error)
+            continue
+        if not version.path.startswith(f"{place.folders[0].rstrip('/')}/"):
+            log.warning("Instructions skipped: %s is a link that leaves the project", path)
+        elif text := plain_text(data).strip():
+            cut = f"\n[Cut at {MAX_CHARACTERS:,} characters.]" * (len(text) > MAX_CHARACTERS)
+            return f"Instructions from {path}, for that folder:\n\n{text[:MAX_CHARACTERS]}{cut}"
+    return None

@@ -1,0 +1,1 @@
+"""The agents service, and the loop that runs their steps."""

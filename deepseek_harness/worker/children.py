@@ -1,0 +1,157 @@
+"""Child processes: each has an owner and a deadline, and none outlives the worker."""
+
+from __future__ import annotations
+
+import os
+import selectors
+import signal
+import time
+from contextlib import suppress
+
+from . import family
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Collection
+
+_GRACE_SECONDS = 0.5  # between asking a process to end and killing it
+_READ_SIZE = 1 << 20
+
+
+class Child:
+    """A session leader whose output comes through `pipe`."""
+
+    def __init__(
+        self,
+        pid: int,
+        pipe: int,
+        timeout: float,
+        take: Callable[[bytes], object],
+        finish: Callable[[int, bool], object],
+    ) -> None:
+        self.pid = pid
+        self.pipe: int | None = pipe
+        self.deadline = time.monotonic() + timeout
+        self.take = take
+        self.finish = finish
+        self.stopped = False
+
+
+def _ignore(*_: object) -> None:
+    pass
+
+
+def spawn(argv: list[str], environment: dict[str, str]) -> tuple[int, int]:
+    """Start a program with no input and no terminal. Returns its id and its output's pipe."""
+    ours, theirs = os.pipe()
+    actions = [(os.POSIX_SPAWN_DUP2, theirs, 1), (os.POSIX_SPAWN_DUP2, theirs, 2)]
+    ignored_by_python = (signal.SIGPIPE, signal.SIGXFSZ)
+    try:
+        options = {"file_actions": actions, "setsid": True, "setsigdef": ignored_by_python}
+        return os.posix_spawn(argv[0], argv, environment, **options), ours  # type: ignore[arg-type]
+    except BaseException:
+        os.close(ours)
+        raise
+    finally:
+        os.close(theirs)
+
+
+def fork(work: Callable[[], bytes], *, own_session: bool) -> tuple[int, int]:
+    """Run `work` in a copy of this process. Returns its id and the pipe that brings the result."""
+    ours, theirs = os.pipe()
+    if pid := os.fork():
+        os.close(theirs)
+        return pid, ours
+    try:
+        if own_session:
+            os.setsid()
+        signal.set_wakeup_fd(-1)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        os.dup2(theirs, 1)
+        os.closerange(3, max(256, theirs + 1))  # the harness must see the channel close with us
+        with open(1, "wb") as pipe:
+            pipe.write(work())
+    finally:
+        os._exit(0)
+
+
+class Children:
+    def __init__(self, selector: selectors.BaseSelector) -> None:
+        self._selector = selector
+        self._running: dict[int, Child] = {}
+        self._owners: dict[int, str] = {}  # of every session that may still have a process
+        ours, theirs = os.pipe()
+        os.set_blocking(theirs, False)
+        signal.set_wakeup_fd(theirs, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, _ignore)
+        selector.register(ours, selectors.EVENT_READ, lambda: (os.read(ours, 4096), self._reap()))
+        family.adopt_orphans()
+
+    def add(self, child: Child, owner: str) -> None:
+        self._running[child.pid], self._owners[child.pid] = child, owner
+        if child.pipe is not None:
+            os.set_blocking(child.pipe, False)
+            self._selector.register(child.pipe, selectors.EVENT_READ, lambda: self._read(child))
+
+    def stop(self, child: Child) -> None:
+        """Ask first, so that programs can remove their lock files. The next call kills."""
+        family.send(signal.SIGKILL if child.stopped else signal.SIGTERM, [child.pid])
+        child.stopped, child.deadline = True, time.monotonic() + _GRACE_SECONDS
+
+    def enforce_deadlines(self) -> float | None:
+        """Returns the seconds until the next one."""
+        now = time.monotonic()
+        for child in self._running.values():
+            if child.deadline <= now:
+                self.stop(child)
+        return min((child.deadline - now for child in self._running.values()), default=None)
+
+    def release(self, owner: str) -> None:
+        """End what this owner's commands left running."""
+        if leaders := [pid for pid, name in self._owners.items() if name == owner]:
+            self._end(leaders, everyone=False)
+
+    def close(self) -> None:
+        if self._owners:
+            self._end(list(self._owners), everyone=True)
+
+    def _end(self, leaders: Collection[int], everyone: bool) -> None:
+        deadline = time.monotonic() + _GRACE_SECONDS
+        alive = family.send(signal.SIGTERM, leaders, everyone)
+        while alive and time.monotonic() < deadline:
+            time.sleep(0.005)
+            alive = family.send(0, leaders, everyone)
+        for _ in range(100):  # again and again, since a process may fork while we look
+            if not (alive := alive and family.send(signal.SIGKILL, leaders, everyone)):
+                break
+            time.sleep(0.001)
+
+    def _read(self, child: Child) -> None:
+        if child.pipe is None:
+            return
+        with suppress(BlockingIOError):
+            if data := os.read(child.pipe, _READ_SIZE):
+                child.take(data)
+            else:
+                self._selector.unregister(child.pipe)
+                os.close(child.pipe)
+                child.pipe = None
+
+    def _reap(self) -> None:
+        try:
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if child := self._running.pop(ended[0], None):
+                    self._finish(child, os.waitstatus_to_exitcode(ended[1]))
+        except ChildProcessError:
+            # With no child there is no descendant, where orphans come to us.
+            gone = [pid for pid in self._owners if family.LINUX or not family.send(0, [pid])]
+            for pid in gone:
+                del self._owners[pid]
+
+    def _finish(self, child: Child, status: int) -> None:
+        if child.stopped:
+            self._end([child.pid], everyone=False)
+        # One read takes all that a pipe holds. Waiting for its end would wait for `server &`.
+        self._read(child)
+        child.take = _ignore
+        child.finish(status, child.stopped)

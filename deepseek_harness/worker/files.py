@@ -1,0 +1,187 @@
+"""Reading and writing regular files."""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+from binascii import crc32
+from contextlib import suppress
+
+from .faults import Fault
+from .output import MAX_OUTPUT_BYTES
+from .text import SNIFF_BYTES, Encoding, shown
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import io
+    from typing import Any
+
+MAX_FILE_BYTES = 64 << 20
+"""For editing. `read_lines` takes a file of any size."""
+MAX_LINE_CHARACTERS = 2000
+_BLOCK = 1 << 20
+
+
+def open_regular(path: str) -> io.BufferedReader:
+    """Anything but a regular file is refused unopened: a pipe or a device could block for ever."""
+    mode = os.stat(path).st_mode
+    if stat.S_ISDIR(mode):
+        raise Fault(f"{path} is a folder. List its files with glob.")
+    if not stat.S_ISREG(mode):
+        raise Fault(f"{path} is not a regular file, but a pipe, a socket or a device.")
+    return open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), "rb")
+
+
+def _stamp_of(data: bytes) -> str:
+    # By content: timestamps miss quick changes, and move when nothing has changed.
+    return f"{len(data)}-{crc32(data):08x}"
+
+
+def _stamp(file: io.BufferedReader) -> str:
+    status = os.fstat(file.fileno())
+    if status.st_size > MAX_FILE_BYTES:
+        return f"{status.st_size}-at-{status.st_mtime_ns}"
+    return _stamp_of(file.read(status.st_size + 1))
+
+
+def _version(path: str, stamp: str) -> dict[str, str]:
+    return {"path": os.path.realpath(path), "stamp": stamp}
+
+
+def read(path: str) -> tuple[dict[str, str], bytes]:
+    with open_regular(path) as file:
+        size = os.fstat(file.fileno()).st_size
+        if size > MAX_FILE_BYTES:
+            limit = f"the limit of {MAX_FILE_BYTES >> 20} MB"
+            raise Fault(f"{path} is over {limit}. Change it with a command.", "too_large")
+        data = file.read(size + 1)
+    return _version(path, _stamp_of(data)), data
+
+
+def read_lines(path: str, offset: int, limit: int, encoding: str) -> dict[str, Any]:
+    with open_regular(path) as file:
+        size = os.fstat(file.fileno()).st_size
+        form = Encoding(file.peek(SNIFF_BYTES), encoding)
+        if form.binary:
+            raise Fault(f"{path} is a binary file of {size:,} bytes. Inspect it with a command.")
+        version = _version(path, _stamp(file))  # first, so that a change meanwhile shows later
+        with form.reader(file) as reader:
+            skipped = 0
+            while skipped < offset - 1 and _next_line(reader) is not None:
+                skipped += 1
+            lines, more = _take_lines(reader, limit)
+            rest = _count_lines(reader) if size <= MAX_FILE_BYTES or not more else None
+    total = None if rest is None else skipped + len(lines) + more + rest
+    return {"version": version, "lines": lines, "total": total, "more": more}
+
+
+def _next_line(reader: io.TextIOWrapper) -> str | None:
+    """One line without its end, in bounded memory. None at the end of the file."""
+    line = reader.readline(MAX_LINE_CHARACTERS + 1)
+    if line.endswith("\n"):
+        return line[:-1]
+    if len(line) <= MAX_LINE_CHARACTERS:
+        return line or None
+    length, piece = len(line), line
+    while piece and not piece.endswith("\n"):
+        piece = reader.readline(_BLOCK)
+        length += len(piece.rstrip("\n"))
+    return f"{line[:-1]} [line cut: it has {length:,} characters]"
+
+
+def _take_lines(reader: io.TextIOWrapper, limit: int) -> tuple[list[str], bool]:
+    """The lines that fit, and whether one more was there."""
+    lines: list[str] = []
+    room = MAX_OUTPUT_BYTES
+    while (line := _next_line(reader)) is not None:
+        line = shown(line)
+        room -= len(line.encode()) + 8  # for its number
+        if len(lines) == limit or room < 0:
+            return lines, True
+        lines.append(line)
+    return lines, False
+
+
+def _count_lines(reader: io.TextIOWrapper) -> int:
+    count, last = 0, "\n"
+    while block := reader.read(_BLOCK):
+        count, last = count + block.count("\n"), block[-1]
+    return count + (last != "\n")
+
+
+def write(path: str, stamp: str | None, data: bytes) -> dict[str, str]:
+    """Replace the file if it still has `stamp`. With no stamp, create it."""
+    if path.endswith("/"):
+        raise Fault(f"{path} names a folder. Give the name of a file.")
+    real = os.path.realpath(path)  # a link stays a link, and its target changes
+    if stamp is None:
+        if os.path.lexists(real):
+            raise Fault(f"{path} exists. Read it first.", "changed")
+        os.makedirs(os.path.dirname(real), exist_ok=True)
+        _replace(real, data, None)
+    else:
+        with open_regular(real) as file:
+            if _stamp(file) != stamp:
+                raise Fault(f"{path} has changed since it was read. Read it again.", "changed")
+            status = os.fstat(file.fileno())
+        os.close(os.open(real, os.O_WRONLY))  # a rename would get round a read-only mode
+        if status.st_nlink > 1 or not _replace(real, data, status):
+            _overwrite(real, data)
+    return {"path": real, "stamp": _stamp_of(data)}
+
+
+def _replace(path: str, data: bytes, like: os.stat_result | None) -> bool:
+    """Swap in a new file in one step. False if it could not be given the old one's identity."""
+    temporary = os.path.join(os.path.dirname(path), f".dshpy-{os.urandom(6).hex()}.tmp")
+    try:
+        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+        with open(os.open(temporary, flags, 0o600 if like else 0o666), "wb") as file:
+            file.write(data)
+            file.flush()
+            if like:
+                _copy_identity(path, like, file.fileno())
+            os.fsync(file.fileno())
+        os.replace(temporary, path)
+    except OSError as error:
+        with suppress(OSError):
+            os.unlink(temporary)
+        if like and error.errno in _NOT_REPLACEABLE:
+            return False
+        raise OSError(error.errno, error.strerror, path) from None
+    return True
+
+
+# Another owner, a folder that is not writable, or a file that is a mount point.
+_NOT_REPLACEABLE = (errno.EPERM, errno.EACCES, errno.EINVAL, errno.EBUSY, errno.EROFS)
+
+
+def _copy_identity(path: str, like: os.stat_result, descriptor: int) -> None:
+    new = os.fstat(descriptor)
+    if (new.st_uid, new.st_gid) != (like.st_uid, like.st_gid):
+        os.fchown(descriptor, like.st_uid, like.st_gid)
+    os.fchmod(descriptor, stat.S_IMODE(like.st_mode))
+    names: list[str] = []
+    with suppress(OSError, AttributeError):  # not every system has them
+        names = os.listxattr(path)
+    for name in names:
+        os.setxattr(descriptor, name, os.getxattr(path, name))
+
+
+def _overwrite(path: str, data: bytes) -> None:
+    """Write in place, which keeps hard links and ownership, and put the old bytes back on error."""
+    with open(path, "r+b", buffering=0) as file:
+        before = file.readall()
+        try:
+            _fill(file.fileno(), data)
+        except OSError:
+            _fill(file.fileno(), before)
+            raise
+
+
+def _fill(descriptor: int, data: bytes) -> None:
+    done = 0
+    while done < len(data):
+        done += os.pwrite(descriptor, memoryview(data)[done:], done)
+    os.ftruncate(descriptor, done)
+    os.fsync(descriptor)

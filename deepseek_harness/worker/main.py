@@ -1,0 +1,198 @@
+"""Serves requests from stdin until it closes, and then ends every process that it started."""
+
+from __future__ import annotations
+
+import json
+import os
+import selectors
+import signal
+import sys
+from contextlib import suppress
+
+from . import files, frames
+from .children import Child, Children, fork, spawn
+from .faults import Fault, report
+from .output import Capture, Scratch
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    Json = dict[str, Any]
+
+_SLOW_FILE_BYTES = 4 << 20
+_FORK_SECONDS = 27
+_MAX_ARGUMENT_BYTES = 100_000  # Linux refuses one argument of more than 128 KB
+
+
+class Request:
+    def __init__(self, message: Json, payload: bytes, send: Callable[[bytes], None]) -> None:
+        self.id: int = message["id"]
+        self.operation: str = message["operation"]
+        self.owner: str = message["owner"]
+        self.arguments: Json = message["arguments"]
+        self.payload = payload
+        self._send = send
+
+    def answer(self, outcome: Json, payload: bytes = b"") -> None:
+        self._send(frames.encode({"id": self.id, **outcome}, payload))
+
+    def succeed(self, value: object, payload: bytes = b"") -> None:
+        self.answer({"value": value}, payload)
+
+
+class Worker:
+    """Each `do_` method is an operation. Quick ones answer at once; the others start a child."""
+
+    def __init__(self) -> None:
+        # The channel moves off 0 and 1, so that no child can inherit it.
+        self._input, self._output = os.dup(0), os.dup(1)
+        nothing = os.open(os.devnull, os.O_RDWR)
+        os.dup2(nothing, 0)
+        os.dup2(nothing, 1)
+        os.close(nothing)
+        self._decoder = frames.Decoder()
+        self._selector = selectors.DefaultSelector()
+        self._selector.register(self._input, selectors.EVENT_READ, self._receive)
+        self.children = Children(self._selector)
+        self._cancellable: dict[int, Child] = {}
+        self._workspace = "/"
+
+    def run(self) -> None:
+        while True:
+            for key, _ in self._selector.select(self.children.enforce_deadlines()):
+                key.data()
+
+    def do_open(self, request: Request, workspace: str) -> None:
+        from .walk import lineage
+
+        os.chdir(workspace)
+        self._workspace = workspace = os.getcwd()
+        self._scratch = Scratch(workspace)
+        folders = [folder for folder in os.get_exec_path() if os.path.isabs(folder)]
+        shells = (os.path.join(folder, "bash") for folder in (*folders, "/bin"))
+        self._shell = next((shell for shell in shells if os.access(shell, os.X_OK)), "/bin/sh")
+        place = {"workspace": workspace, "folders": lineage(workspace)}
+        request.succeed({**place, "platform": os.uname().sysname, "shell": self._shell})
+
+    def do_read(self, request: Request, path: str) -> None:
+        request.succeed(*files.read(path))
+
+    def do_read_lines(self, request: Request, path: str, **options: Any) -> None:
+        if os.stat(path).st_size > _SLOW_FILE_BYTES:
+            self._fork(request, lambda: files.read_lines(path, **options))
+        else:
+            request.succeed(files.read_lines(path, **options))
+
+    def do_write(self, request: Request, path: str, stamp: str | None) -> None:
+        request.succeed(files.write(path, stamp, request.payload))
+
+    def do_glob(self, request: Request, **arguments: Any) -> None:
+        from .search import glob
+
+        self._fork(request, lambda: glob(**arguments))
+
+    def do_grep(self, request: Request, **arguments: Any) -> None:
+        from .search import grep
+
+        self._fork(request, lambda: grep(**arguments))
+
+    def do_clip(self, request: Request) -> None:
+        capture = Capture(self._scratch)
+        capture.add(request.payload)
+        request.succeed(capture.finish())
+
+    def do_run(
+        self, request: Request, command: str, path: str, timeout: float, environment: dict[str, str]
+    ) -> None:
+        capture = Capture(self._scratch)
+        argv = [self._shell, "-c", command]
+        if len(script := command.encode()) > _MAX_ARGUMENT_BYTES:
+            name, file = self._scratch.create("command")
+            with file:
+                file.write(script)
+            argv = [self._shell, name]
+
+        def finish(status: int, stopped: bool) -> None:
+            request.succeed({"output": capture.finish(), "status": status, "timed_out": stopped})
+
+        os.chdir(path)
+        self._watch(request, spawn(argv, environment), timeout, capture.add, finish)
+
+    def do_cancel(self, request: Request, id: int) -> None:
+        if child := self._cancellable.get(id):
+            self.children.stop(child)
+        request.succeed(None)
+
+    def do_release(self, request: Request) -> None:
+        self.children.release(request.owner)
+        request.succeed(None)
+
+    def _fork(self, request: Request, work: Callable[[], object]) -> None:
+        """Run slow work in a child, where it can be killed and delays no other request."""
+        pieces: list[bytes] = []
+
+        def attempt() -> bytes:
+            try:
+                return json.dumps({"value": work()}).encode()
+            except Exception as error:
+                return json.dumps(report(error)).encode()
+
+        def finish(status: int, stopped: bool) -> None:
+            try:
+                request.answer(json.loads(b"".join(pieces)))
+            except ValueError:
+                cause = f"took more than {_FORK_SECONDS} s" if stopped else f"died ({status})"
+                request.answer(report(Fault(f"The operation {cause}. Ask for less at once.")))
+
+        self._watch(request, fork(attempt, own_session=True), _FORK_SECONDS, pieces.append, finish)
+
+    def _watch(
+        self,
+        request: Request,
+        started: tuple[int, int],
+        timeout: float,
+        take: Callable[[bytes], object],
+        finish: Callable[[int, bool], None],
+    ) -> None:
+        def finished(status: int, stopped: bool) -> None:
+            del self._cancellable[request.id]
+            finish(status, stopped)
+
+        child = self._cancellable[request.id] = Child(*started, timeout, take, finished)
+        self.children.add(child, request.owner)
+
+    def _receive(self) -> None:
+        if not (data := os.read(self._input, 1 << 18)):
+            sys.exit()
+        for message, payload in self._decoder.feed(data):
+            request = Request(message, payload, self._send)
+            try:
+                if "path" in request.arguments:
+                    os.chdir(self._workspace)  # by name: a command may have made it anew
+                    request.arguments["path"] = os.path.expanduser(request.arguments["path"])
+                getattr(self, f"do_{request.operation}")(request, **request.arguments)
+            except Exception as error:
+                request.answer(report(error))
+
+    def _send(self, frame: bytes) -> None:
+        rest = memoryview(frame)
+        while rest:
+            rest = rest[os.write(self._output, rest) :]
+
+
+def _leave(*_: object) -> None:
+    sys.exit()
+
+
+def serve() -> None:
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, _leave)
+    worker = Worker()
+    try:
+        with suppress(SystemExit, ConnectionError):
+            worker.run()
+    finally:
+        worker.children.close()
+    os._exit(0)

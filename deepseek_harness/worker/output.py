@@ -1,0 +1,101 @@
+"""Keeps the head and tail of long output in memory, and the whole in a bounded temporary folder."""
+
+from __future__ import annotations
+
+import os
+import stat
+from binascii import crc32
+from contextlib import suppress
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import io
+
+MAX_OUTPUT_BYTES = 50_000
+MAX_SPILL_BYTES = 64 << 20
+MAX_FOLDER_BYTES = 256 << 20
+_HEAD_BYTES = 15_000
+_TAIL_BYTES = MAX_OUTPUT_BYTES - _HEAD_BYTES - 1000  # room for the note between them
+_MIN_FILE_COST = 1 << 20  # bounds the number of files, too
+
+
+class Scratch:
+    """A workspace's private temporary folder."""
+
+    def __init__(self, workspace: str) -> None:
+        self._base = os.path.join(os.environ.get("TMPDIR") or "/tmp", f"dshpy-{os.getuid()}")
+        self.path = os.path.join(self._base, f"{crc32(os.fsencode(workspace)):08x}")
+
+    def create(self, kind: str) -> tuple[str, io.BufferedWriter]:
+        """A new file. The oldest ones make room for it."""
+        os.makedirs(self._base, 0o700, exist_ok=True)
+        status = os.lstat(self._base)
+        if status.st_uid != os.getuid() or status.st_mode & 0o77 or stat.S_ISLNK(status.st_mode):
+            raise PermissionError(f"{self._base} is not a private folder")
+        folder = os.path.join(self.path, "dshpy-output")
+        os.makedirs(folder, exist_ok=True)
+        _prune(folder)
+        path = os.path.join(folder, f"{kind}-{os.urandom(4).hex()}.txt")
+        return path, open(path, "xb")
+
+
+def _prune(folder: str) -> None:
+    room = MAX_FOLDER_BYTES - MAX_SPILL_BYTES
+    with suppress(OSError):  # another worker may be pruning too
+        files = [(entry.stat(follow_symlinks=False), entry.path) for entry in os.scandir(folder)]
+        for status, path in sorted(files, key=lambda file: -file[0].st_mtime):
+            room -= max(status.st_size, _MIN_FILE_COST)
+            if room < 0:
+                os.unlink(path)
+
+
+class Capture:
+    def __init__(self, scratch: Scratch) -> None:
+        self._scratch = scratch
+        self._head = self._tail = b""
+        self._size = 0
+        self._file: io.BufferedWriter | None = None
+        self._whereabouts = ""
+
+    def add(self, data: bytes) -> None:
+        if self._size + len(data) > MAX_OUTPUT_BYTES:
+            self._spill(data)
+        self._size += len(data)
+        self._head += data[: MAX_OUTPUT_BYTES - len(self._head)]
+        self._tail = (self._tail + data)[-_TAIL_BYTES:]
+
+    def finish(self) -> str:
+        head = self._head.decode(errors="replace").encode()  # replacing can make it longer
+        if max(self._size, len(head)) <= MAX_OUTPUT_BYTES:
+            return head.decode()
+        self._spill(b"")
+        self._close()
+        head = head[:_HEAD_BYTES]
+        tail = self._tail.decode(errors="replace").encode()[-_TAIL_BYTES:]
+        # Cut between lines where that costs little.
+        head = head[: head.rfind(b"\n", -500) + 1 or None]
+        tail = tail[tail.find(b"\n", 0, 500) + 1 :]
+        note = f"[The middle of {self._size:,} bytes is left out. {self._whereabouts}]"
+        return "\n".join((head.decode(errors="ignore"), note, tail.decode(errors="ignore")))
+
+    def _spill(self, data: bytes) -> None:
+        try:
+            if not self._whereabouts:
+                self._path, self._file = self._scratch.create("output")
+                self._whereabouts = f"All of it is in {self._path}"
+                self._file.write(self._head)
+            if self._file:
+                self._file.write(data[: MAX_SPILL_BYTES - self._size])
+                self._file.flush()
+                if self._size + len(data) > MAX_SPILL_BYTES:
+                    self._whereabouts = f"The first {MAX_SPILL_BYTES >> 20} MB are in {self._path}"
+                    self._close()
+        except OSError as error:
+            self._whereabouts = f"It could not be saved: {error}"
+            self._close()
+
+    def _close(self) -> None:
+        file, self._file = self._file, None
+        if file:
+            with suppress(OSError):
+                file.close()
