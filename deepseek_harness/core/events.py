@@ -2,9 +2,10 @@
 
 import json
 import re
+from contextlib import suppress
 from typing import Literal, NamedTuple
 
-from ..schema import Json, is_object
+from ..schema import Json
 from .errors import Failure
 from .secrets import Secrets
 
@@ -24,32 +25,31 @@ class Event(NamedTuple):
     data: Json
 
     def encode(self) -> bytes:
-        return encode_line(self._asdict())
+        return self._text().encode()
 
-    def encode_clean(self, secrets: Secrets) -> bytes:
-        """The line with valid text and masked keys. Nearly every event needs no cleaning."""
-        try:
-            line = self.encode()
-            if not secrets.found_in(line.decode()):
-                return line
-        except UnicodeEncodeError:
-            pass
-        return self._replace(data=secrets.clean(self.data)).encode()
+    def cleaned(self, secrets: Secrets) -> tuple["Event", bytes]:
+        """The event as a reader will find it, with valid text and masked keys, and its line."""
+        with suppress(UnicodeEncodeError):
+            if not secrets.found_in(text := self._text()):  # nearly every event is clean already
+                return Event.decode(text), text.encode()
+        text = self._replace(data=secrets.clean(self.data))._text()
+        return Event.decode(text), text.encode()
 
     @staticmethod
-    def decode(line: bytes) -> "Event":
+    def decode(line: str) -> "Event":
         """Raises ValueError for anything but a whole event."""
-        match json.loads(line.decode()):
-            case {"seq": int(seq), "type": str(kind), "time": int(time), "data": data}:
-                if is_object(data):
-                    return Event(seq, kind, time, data)
-            case _:
-                pass
-        raise ValueError("not an event")
+        try:
+            record = json.loads(line)
+            event = Event(record["seq"], record["type"], record["time"], record["data"])
+        except (KeyError, TypeError) as fault:
+            raise ValueError("not an event") from fault
+        if tuple(map(type, event)) != (int, str, int, dict):
+            raise ValueError("not an event")
+        return event
 
-
-def encode_line(record: Json) -> bytes:
-    return f"{_encode(record)}\n".encode()
+    def _text(self) -> str:
+        seq, kind, time, data = self
+        return _encode({"seq": seq, "type": kind, "time": time, "data": data}) + "\n"
 
 
 def chunk_seq(line: bytes) -> int | None:

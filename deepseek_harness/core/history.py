@@ -3,6 +3,7 @@
 Any sequence of events folds into messages that a server accepts, whichever lines were lost.
 """
 
+import itertools
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal
@@ -110,7 +111,9 @@ class History:
         self.started_calls.add(call_id)
 
     def on_result(self, message: Message) -> None:
-        if self.open_calls.pop(message.call_id, None):
+        if message.call_id in self.open_calls:
+            self._answer_open_calls(before=message.call_id)
+            del self.open_calls[message.call_id]
             self.messages.append(message)
 
     def on_step_end(self, _: None) -> None:
@@ -121,10 +124,10 @@ class History:
         self.on_step_end(None)
         self.in_turn, self.claimed = False, []
 
-    def _answer_open_calls(self) -> None:
+    def _answer_open_calls(self, before: str | None = None) -> None:
         """Only a damaged log moves on while a call is open."""
-        for call in list(self.open_calls.values()):
-            self.on_result(unfinished(call, True, "the log was damaged"))
+        for call_id in list(itertools.takewhile(lambda each: each != before, self.open_calls)):
+            self.messages.append(unfinished(self.open_calls.pop(call_id), True, "the log broke"))
 
 
 def _splice(data: Json) -> tuple[Queue, list[Message], set[str]]:

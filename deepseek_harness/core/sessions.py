@@ -72,8 +72,7 @@ class Session:
     def append(self, type: str, data: Json) -> Event:
         """Log an event. Memory gets what a reader of the line would, never the caller's copy."""
         draft = Event(self._next_seq, type, time.time_ns() // 1_000_000, data)
-        line = draft.encode_clean(self._secrets)
-        event = Event.decode(line)
+        event, line = draft.cleaned(self._secrets)
         change = self.history.read(event)
         self._journal.write(line)
         self._next_seq += 1
@@ -149,7 +148,7 @@ class Session:
 
     def _replay(self, line: bytes) -> None:
         if (seq := chunk_seq(line)) is None:
-            event = Event.decode(line)
+            event = Event.decode(line.decode())
             self.history.read(event)()
             seq = event.seq
         self._next_seq = max(self._next_seq, seq + 1)

@@ -38,7 +38,8 @@ class Version(NamedTuple):
 
 class Excerpt(NamedTuple):
     version: Version
-    lines: list[str]
+    text: str
+    """Whole lines, each ending in LF."""
     total: int | None
     """The file's number of lines, if counting them was cheap."""
     more: bool

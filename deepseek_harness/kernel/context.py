@@ -159,8 +159,9 @@ class Context:
         return await operation(value)
 
     def _listeners(self, key: Key) -> list[Entry[Listener]]:
-        registry = self.kernel.listeners.get(key)
-        found = registry.visible(self) if registry is not None else {}
+        if (registry := self.kernel.listeners.get(key)) is None:
+            return []
+        found = registry.visible(self)
         return [found[place] for place in sorted(found)]
 
 

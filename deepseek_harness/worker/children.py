@@ -41,19 +41,22 @@ def _ignore(*_: object) -> None:
     pass
 
 
-def spawn(argv: list[str], environment: dict[str, str]) -> tuple[int, int]:
+def spawn(argv: list[str], folder: str, environment: dict[str, str]) -> tuple[int, int]:
     """Start a program with no input and no terminal. Returns its id and its output's pipe."""
+    from subprocess import Popen  # not os.posix_spawn: portable builds of Python lack its setsid
+
     ours, theirs = os.pipe()
-    actions = [(os.POSIX_SPAWN_DUP2, theirs, 1), (os.POSIX_SPAWN_DUP2, theirs, 2)]
-    ignored_by_python = (signal.SIGPIPE, signal.SIGXFSZ)
     try:
-        options = {"file_actions": actions, "setsid": True, "setsigdef": ignored_by_python}
-        return os.posix_spawn(argv[0], argv, environment, **options), ours  # type: ignore[arg-type]
+        process = Popen(
+            argv, stdout=theirs, stderr=theirs, cwd=folder, env=environment, start_new_session=True
+        )
     except BaseException:
         os.close(ours)
         raise
     finally:
         os.close(theirs)
+    process.returncode = 0  # or Popen would take the real one from under us
+    return process.pid, ours
 
 
 def fork(work: Callable[[], bytes], *, own_session: bool) -> tuple[int, int]:

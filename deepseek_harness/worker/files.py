@@ -15,12 +15,13 @@ from .text import SNIFF_BYTES, Encoding, shown
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import io
+    from collections.abc import Iterator
     from typing import Any
 
 MAX_FILE_BYTES = 64 << 20
 """For editing. `read_lines` takes a file of any size."""
 MAX_LINE_CHARACTERS = 2000
-_BLOCK = 1 << 20
+_BLOCK = 1 << 16
 
 
 def open_regular(path: str) -> io.BufferedReader:
@@ -66,48 +67,36 @@ def read_lines(path: str, offset: int, limit: int, encoding: str) -> dict[str, A
         if form.binary:
             raise Fault(f"{path} is a binary file of {size:,} bytes. Inspect it with a command.")
         version = _version(path, _stamp(file))  # first, so that a change meanwhile shows later
+        window: list[str] = []
+        total: int | None = 0
+        room = MAX_OUTPUT_BYTES
         with form.reader(file) as reader:
-            skipped = 0
-            while skipped < offset - 1 and _next_line(reader) is not None:
-                skipped += 1
-            lines, more = _take_lines(reader, limit)
-            rest = _count_lines(reader) if size <= MAX_FILE_BYTES or not more else None
-    total = None if rest is None else skipped + len(lines) + more + rest
-    return {"version": version, "lines": lines, "total": total, "more": more}
+            for lines in _batches(reader):
+                start = max(offset - 1 - total, 0)
+                total += len(lines)
+                for line in lines[start : start + limit - len(window)] if room >= 0 else ():
+                    line = line if len(line) <= MAX_LINE_CHARACTERS else _cut(line)
+                    if (room := room - len(line.encode()) - 8) >= 0:  # 8 for its number
+                        window.append(line)
+                if size > MAX_FILE_BYTES and total >= offset + len(window):
+                    total = None  # counting the rest would take long
+                    break
+    more = total is None or total >= offset + len(window)
+    text = "".join([f"{line}\n" for line in window])
+    return {"version": version, "text": text, "total": total, "more": more}
 
 
-def _next_line(reader: io.TextIOWrapper) -> str | None:
-    """One line without its end, in bounded memory. None at the end of the file."""
-    line = reader.readline(MAX_LINE_CHARACTERS + 1)
-    if line.endswith("\n"):
-        return line[:-1]
-    if len(line) <= MAX_LINE_CHARACTERS:
-        return line or None
-    length, piece = len(line), line
-    while piece and not piece.endswith("\n"):
-        piece = reader.readline(_BLOCK)
-        length += len(piece.rstrip("\n"))
-    return f"{line[:-1]} [line cut: it has {length:,} characters]"
-
-
-def _take_lines(reader: io.TextIOWrapper, limit: int) -> tuple[list[str], bool]:
-    """The lines that fit, and whether one more was there."""
-    lines: list[str] = []
-    room = MAX_OUTPUT_BYTES
-    while (line := _next_line(reader)) is not None:
-        line = shown(line)
-        room -= len(line.encode()) + 8  # for its number
-        if len(lines) == limit or room < 0:
-            return lines, True
-        lines.append(line)
-    return lines, False
-
-
-def _count_lines(reader: io.TextIOWrapper) -> int:
-    count, last = 0, "\n"
+def _batches(reader: io.TextIOWrapper) -> Iterator[list[str]]:
+    """The file's lines, many at a time. Only the start of a very long one is kept."""
     while block := reader.read(_BLOCK):
-        count, last = count + block.count("\n"), block[-1]
-    return count + (last != "\n")
+        block += "" if block.endswith("\n") else reader.readline(_BLOCK)
+        yield shown(block).removesuffix("\n").split("\n")
+        while block and not block.endswith("\n"):
+            block = reader.readline(_BLOCK)
+
+
+def _cut(line: str) -> str:
+    return f"{line[:MAX_LINE_CHARACTERS]} [line cut after {MAX_LINE_CHARACTERS} characters]"
 
 
 def write(path: str, stamp: str | None, data: bytes) -> dict[str, str]:

@@ -54,18 +54,19 @@ _INHERITED = ("HOME", "PATH", "TMPDIR", "LANG", "LC_ALL", "LC_CTYPE", "LD_LIBRAR
 class Launched:
     """A worker that waits for its first request. It ends when `channel` closes."""
 
-    def __init__(self) -> None:
+    def __init__(self, python: str | None = None) -> None:
+        """Another `python` than ours is sent source, since it cannot read our bytecode."""
         self.channel, theirs = socket.socketpair()
         with theirs:
             self.process = subprocess.Popen(
-                [sys.executable, "-I", "-S", "-W", "ignore", "-c", _BOOTSTRAP],
+                [python or sys.executable, "-I", "-S", "-W", "ignore", "-c", _BOOTSTRAP],
                 stdin=theirs.fileno(),
                 stdout=theirs.fileno(),
                 stderr=subprocess.PIPE,
                 env={name: os.environ[name] for name in _INHERITED if name in os.environ},
                 start_new_session=True,  # Ctrl-C is for the harness, which then stops the work
             )
-        code = {f"dshpy_worker.{name}": _code_of(name) for name in MODULES}
+        code = {f"dshpy_worker.{name}": _load(name, source=bool(python)) for name in MODULES}
         package = marshal.dumps({"dshpy_worker": "", **code})
         self.channel.sendall(b"%10d%b" % (len(package), package))
 
@@ -81,6 +82,7 @@ class Launched:
         return (errors or b"")[-500:].decode(errors="replace").strip()
 
 
-def _code_of(name: str) -> object:
+def _load(name: str, source: bool) -> object:
     spec = find_spec(f".{name}", __package__)
-    return spec and spec.loader.get_code(spec.name)  # type: ignore[union-attr]
+    assert spec
+    return getattr(spec.loader, "get_source" if source else "get_code")(spec.name)

@@ -117,8 +117,7 @@ class Worker:
         def finish(status: int, stopped: bool) -> None:
             request.succeed({"output": capture.finish(), "status": status, "timed_out": stopped})
 
-        os.chdir(path)
-        self._watch(request, spawn(argv, environment), timeout, capture.add, finish)
+        self._watch(request, spawn(argv, path, environment), timeout, capture.add, finish)
 
     def do_cancel(self, request: Request, id: int) -> None:
         if child := self._cancellable.get(id):

@@ -19,6 +19,8 @@ def harmless(text: str) -> str:
 def fit(text: str, columns: int, *, keep_end: bool = False) -> str:
     """The text as one harmless line of at most this width."""
     line = harmless(" ".join(text.split()))
+    if line.isascii() and len(line) < columns:
+        return line
     order = -1 if keep_end else 1
     characters, used = line[::order], 0
     for count, character in enumerate(characters):
@@ -39,7 +41,8 @@ class Screen:
     @property
     def columns(self) -> int:
         with suppress(OSError):
-            return os.get_terminal_size(self._stream.fileno()).columns or 80
+            if self.live:
+                return os.get_terminal_size(self._stream.fileno()).columns or 80
         return 200
 
     def line(self, text: str, style: str = "") -> None:

@@ -33,11 +33,17 @@ class ChunkLog:
         if self._records:
             # Masked here, since the log cannot see into what is compressed.
             text = self._secrets.mask(RECORD_SEPARATOR.join(self._records))
-            packed = b2a_base64(zlib.compress(text.encode(errors="replace"), 1), newline=False)
-            batch = {"count": len(self._records), "records": packed.decode()}
+            batch = {"count": len(self._records), "records": _pack(text)}
             self._session.append_in_step(CHUNK, batch)
             self._records = []
 
     def _on_time(self) -> None:
         with suppress(StorageError):  # the records stay, and the last flush reports the fault
             self.flush()
+
+
+def _pack(text: str) -> str:
+    # A record repeats the one before it, so a small window does as well, and is quicker to set up.
+    packer = zlib.compressobj(level=1, wbits=12, memLevel=5)
+    packed = packer.compress(text.encode(errors="replace")) + packer.flush()
+    return b2a_base64(packed, newline=False).decode()

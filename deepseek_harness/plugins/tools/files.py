@@ -119,13 +119,12 @@ def _numbered(first: int, lines: Iterable[str]) -> str:
 
 
 def _present(excerpt: Excerpt, offset: int) -> str:
-    if not excerpt.lines:
+    if not (lines := excerpt.text.split("\n")[:-1]):
         return f"[The file has only {excerpt.total} lines.]" if excerpt.total else "[Empty file.]"
-    text = _numbered(offset, excerpt.lines)
     if not excerpt.more:
-        return text
+        return _numbered(offset, lines)
     total = f"The file has {excerpt.total} lines" if excerpt.total else "There is more"
-    return f"{text}\n[{total}. Go on with offset={offset + len(excerpt.lines)}.]"
+    return f"{_numbered(offset, lines)}\n[{total}. Go on with offset={offset + len(lines)}.]"
 
 
 def _locate(document: Document, old: str, everywhere: bool) -> list[int]:

@@ -1,0 +1,21 @@
+"""Starts the real plugin tree for a test."""
+
+import os
+from collections.abc import AsyncGenerator
+from contextlib import asynccontextmanager
+
+from ..boot import Layer, Runtime, bundle, compose
+from ..schema import Json
+
+
+@asynccontextmanager
+async def running(
+    home: str | os.PathLike[str], url: str | None = None, rows: Json | None = None
+) -> AsyncGenerator[Runtime]:
+    """The base bundle, with the route `custom/test` at `url`, and `rows` as a patch over both."""
+    patch = dict(rows or {})
+    if url:
+        patch["model"] = {"base_url": url, "model": "test", **patch.get("model", {})}
+    async with Runtime(os.fspath(home)) as runtime:
+        await runtime.load(compose([bundle("base"), Layer("the test", patch)]).values())
+        yield runtime

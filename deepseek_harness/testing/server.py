@@ -1,0 +1,163 @@
+"""A chat/completions server on loopback that follows a script, and is as strict as real ones."""
+
+import json
+import socket
+import ssl
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from http.client import parse_headers
+from io import BufferedReader
+from typing import NamedTuple, Self
+
+from ..schema import Json
+from .replies import Reply, refuse, say
+
+
+class Received(NamedTuple):
+    path: str
+    headers: dict[str, str]
+    """By lower-case name."""
+    raw: bytes
+    body: Json
+
+    @property
+    def messages(self) -> list[Json]:
+        return self.body["messages"]
+
+    @property
+    def results(self) -> list[str]:
+        return [message["content"] for message in self.messages if message["role"] == "tool"]
+
+    @property
+    def text(self) -> str:
+        return "\n".join(message["content"] for message in self.messages)
+
+
+Move = Reply | Callable[[Received], Reply]
+
+
+class ModelServer:
+    """Answers each request with the next move of `script`, and after that with `then`."""
+
+    def __init__(
+        self, *script: Move, then: Move | None = None, tls: ssl.SSLContext | None = None
+    ) -> None:
+        self.script = list(script)
+        self.requests: list[Received] = []
+        self.refusals: list[str] = []
+        """Why requests were refused. A correct client leaves it empty."""
+        self.holding, self.dropped = threading.Event(), threading.Event()
+        """Set when a reply reaches HOLD, and when the client then drops the connection."""
+        self.connections: list[socket.socket] = []
+        self._then = then or say("done")
+        self._tls = tls
+        self._listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
+        self._acceptor = threading.Thread(target=self._accept, daemon=True)
+        self.url = f"http{'s' * bool(tls)}://127.0.0.1:{self._listener.getsockname()[1]}/v1"
+
+    def __enter__(self) -> Self:
+        self._acceptor.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._listener, suppress(OSError):
+            self._listener.shutdown(socket.SHUT_RDWR)
+            self._acceptor.join()
+        self.drop_connections()
+
+    def drop_connections(self) -> None:
+        for connection in self.connections:
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+
+    def _accept(self) -> None:
+        with suppress(OSError):
+            while True:
+                peer, _ = self._listener.accept()
+                peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                if self._tls:
+                    peer = self._tls.wrap_socket(peer, True, do_handshake_on_connect=False)
+                self.connections.append(peer)
+                threading.Thread(target=self._converse, args=(peer,), daemon=True).start()
+
+    def _converse(self, peer: socket.socket) -> None:
+        with suppress(OSError), peer, peer.makefile("rb") as reader:
+            while (request := _read(reader)) and self._send(peer, self._answer(request)):
+                pass
+
+    def _answer(self, request: Received) -> Reply:
+        self.requests.append(request)
+        if objection := _objection(request.messages):
+            self.refusals.append(objection)
+            return refuse(400, objection)
+        move = self.script.pop(0) if self.script else self._then
+        return move if isinstance(move, Reply) else move(request)
+
+    def _send(self, peer: socket.socket, reply: Reply) -> bool:
+        """False if the connection is over."""
+        usual = {"Content-Type": "text/event-stream", "Transfer-Encoding": "chunked"}
+        fields = "".join(
+            f"{name}: {value}\r\n" for name, value in {**usual, **reply.headers}.items()
+        )
+        peer.sendall(f"HTTP/1.1 {reply.status} Scripted\r\n{fields}\r\n".encode())
+        for piece in reply.pieces:
+            if piece is None:
+                self.holding.set()
+                with suppress(OSError):
+                    peer.recv(1)
+                self.dropped.set()
+                return False
+            if not isinstance(piece, bytes):
+                piece()
+            elif piece:
+                peer.sendall(b"%x\r\n%b\r\n" % (len(piece), piece))
+        if not reply.hang_up:
+            peer.sendall(b"0\r\n\r\n")
+        return not reply.hang_up
+
+
+def _read(reader: BufferedReader) -> Received | None:
+    line = reader.readline()
+    headers = {name.lower(): value for name, value in parse_headers(reader).items()}
+    raw = reader.read(size := int(headers.get("content-length", 0)))
+    if not raw or len(raw) < size:
+        return None
+    return Received(line.split()[1].decode(), headers, raw, json.loads(raw))
+
+
+def _objection(messages: list[Json]) -> str | None:
+    """Why DeepSeek, Ollama or llama.cpp would refuse this history."""
+    owed: list[str] = []
+    for message in messages:
+        if not isinstance(message.get("content"), str):
+            return "content must be a string"
+        if message["role"] == "tool":
+            if owed[:1] != [message["tool_call_id"]]:
+                return "a result must answer the next open call"
+            del owed[0]
+        elif owed:
+            break
+        elif message["role"] == "assistant":
+            if objection := _objection_to_reply(message):
+                return objection
+            owed = [call["id"] for call in message.get("tool_calls", ())]
+    try:
+        json.dumps(messages, ensure_ascii=False).encode()
+    except UnicodeEncodeError:
+        return "the text holds a lone surrogate"
+    return "every call needs its result" if owed else None
+
+
+def _objection_to_reply(message: Json) -> str | None:
+    calls: list[Json] = message.get("tool_calls", [])
+    if not message.keys() & {"reasoning_content", "reasoning"}:
+        return "reasoning must be passed back"
+    if message.get("tool_calls") == [] or len({call["id"] for call in calls} - {""}) < len(calls):
+        return "calls need ids of their own"
+    try:
+        for call in calls:
+            json.loads(call["function"]["arguments"])
+    except ValueError:
+        return "arguments must be JSON"
+    return None

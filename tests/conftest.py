@@ -1,0 +1,49 @@
+import asyncio
+import inspect
+import os
+
+import peers
+import pytest
+from support import Desk
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem):
+    """Runs `async def` tests, and fails one that leaves a task behind."""
+    if not inspect.iscoroutinefunction(test := pyfuncitem.obj):
+        return None
+
+    async def run():
+        async with asyncio.timeout(120):  # only so that a hang has a traceback
+            await test(
+                **{name: pyfuncitem.funcargs[name] for name in inspect.signature(test).parameters}
+            )
+        assert asyncio.all_tasks() == {asyncio.current_task()}
+
+    asyncio.run(run())
+    return True
+
+
+@pytest.fixture
+def desk(tmp_path, monkeypatch):
+    made = Desk(tmp_path.resolve())
+    for name in ("DEEPSEEK_API_KEY", "DEEPSEEK_BASE_URL"):
+        monkeypatch.delenv(name, raising=False)
+    for name, value in made.places.items():
+        monkeypatch.setenv(name, value)
+    return made
+
+
+@pytest.fixture(scope="session")
+def peer():
+    """Gives the path of an outside program."""
+
+    def find(name):
+        if path := peers.find(name):
+            return path
+        if name in os.environ.get("DSHPY_REQUIRED_PEERS", "").split():
+            pytest.fail(f"{name} should have been installed")
+        flag = "--real-model" if name in peers.REAL_MODEL else "--peers"
+        return pytest.skip(f"needs {name}; run tests/run.py {flag}")
+
+    return find

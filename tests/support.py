@@ -1,0 +1,156 @@
+"""What the tests share: a scratch home and workspace, and ways to run the product in them."""
+
+import asyncio
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from types import SimpleNamespace
+
+from deepseek_harness.core.agents import AGENTS
+from deepseek_harness.testing import ModelServer, call, running
+
+ROOT = Path(__file__).resolve().parent.parent
+KEY = "sk-test-0123456789abcdef0123456789abcdef"
+QUICK_RETRY = {"retry": {"first_delay": 0.001}}
+NO_RETRY = {"retry": {"disabled": True}}
+
+
+class Desk:
+    def __init__(self, root):
+        self.root, self.home, self.work = root, root / "home", root / "work"
+        self.user, self.temp = root / "user", root / "temp"
+        for folder in (self.work, self.user, self.temp):
+            folder.mkdir()
+        self.places = {
+            "DSHPY_HOME": str(self.home),
+            "HOME": str(self.user),
+            "TMPDIR": str(self.temp),
+        }
+
+    def write(self, name, content=""):
+        path = self.work / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    def patch(self, text, name="patch.toml"):
+        (self.root / name).write_text(text)
+        return str(self.root / name)
+
+    @property
+    def logs(self):
+        return sorted(self.home.glob("sessions/**/*.jsonl"))
+
+    def events(self, kind=None):
+        """From the file of the only session."""
+        [log] = self.logs
+        events = [json.loads(line) for line in log.read_bytes().splitlines()[1:]]
+        return [event for event in events if kind in (None, event["type"])]
+
+    def data(self, kind):
+        return [event["data"] for event in self.events(kind)]
+
+    # The command, as a process
+
+    def start(self, *arguments, server=None, env=None, **options):
+        route = ["--llm-base-url", server.url, "--llm-model", "test"] if server else []
+        base = {"PATH": os.environ["PATH"], "LANG": "C.UTF-8", "PYTHONPATH": str(ROOT)}
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        return subprocess.Popen(
+            [sys.executable, "-m", "deepseek_harness", *map(str, arguments), *route],
+            env={**base, **self.places, **(env or {})},
+            **{"cwd": self.work, **pipes, **options},
+        )
+
+    def cli(self, *arguments, stdin=None, **options):
+        if stdin is not None:
+            options["stdin"] = subprocess.PIPE
+        return finish(self.start(*arguments, **options), stdin)
+
+    # The runtime, in this process
+
+    @asynccontextmanager
+    async def agent(self, *script, rows=None, plugins=(), session=None, **server_options):
+        """An agent on the real plugin tree, whose model follows `script` over a socket."""
+        with ModelServer(*script, **server_options) as server:
+            async with running(self.home, server.url, rows) as runtime:
+                mounts = [runtime.ctx.plugin(each) for each in plugins]
+                await runtime.kernel.settle()
+                assert all(mount.state == "active" for mount in mounts), [m.error for m in mounts]
+                agent = await runtime.ctx.get(AGENTS).open(str(self.work), session_id=session)
+                yield Scene(agent, server, runtime, mounts)
+            assert not server.refusals
+
+    async def use(self, *script, **options):
+        """The results of one turn's tool calls."""
+        async with self.agent(*script, **options) as scene:
+            assert (await scene.ask()).ending.kind == "completed"
+            return scene.server.requests[-1].results
+
+    async def tool(self, name, /, rows=None, **arguments):
+        return (await self.use(call(name, **arguments), rows=rows))[0]
+
+    def processes(self):
+        """Every live process that works below this desk."""
+        found = []
+        for entry in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError):
+                if (entry / "cwd").readlink().is_relative_to(self.root):
+                    found.append(int(entry.name))
+        return found
+
+    def commands(self):
+        lines = []
+        for pid in self.processes():
+            with suppress(OSError):
+                lines.append(Path(f"/proc/{pid}/cmdline").read_text().replace("\0", " ").strip())
+        return lines
+
+
+class Scene:
+    def __init__(self, agent, server, runtime, mounts):
+        self.agent, self.server, self.runtime, self.mounts = agent, server, runtime, mounts
+
+    async def ask(self, text="Go."):
+        return await (await self.agent.followup(text)).result
+
+
+def finish(process, stdin=None):
+    with process:
+        try:
+            out, err = process.communicate(stdin, timeout=100)
+        finally:
+            process.kill()
+    texts = {"out": (out or b"").decode(), "err": (err or b"").decode()}
+    return SimpleNamespace(status=process.returncode, **texts)
+
+
+def plugin(*inject):
+    """Makes a plugin of an `apply` function."""
+    return lambda apply: SimpleNamespace(apply=apply, inject=inject, __name__=apply.__name__)
+
+
+def after(action, reply):
+    """A move that does something first."""
+    return lambda _: (action(), reply)[1]
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.005)
+
+
+async def until(condition):
+    await asyncio.to_thread(wait_until, condition)
+
+
+def pieces_of(data, draw):
+    """`data` cut at random places."""
+    cuts = sorted(draw.sample(range(len(data) + 1), min(len(data), draw.randint(0, 12))))
+    return [data[a:b] for a, b in zip([0, *cuts], [*cuts, len(data)], strict=True)]
