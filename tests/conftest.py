@@ -1,6 +1,9 @@
 import asyncio
 import inspect
 import os
+import shutil
+import tempfile
+from pathlib import Path
 
 import peers
 import pytest
@@ -25,13 +28,16 @@ def pytest_pyfunc_call(pyfuncitem):
 
 
 @pytest.fixture
-def desk(tmp_path, monkeypatch):
-    made = Desk(tmp_path.resolve())
+def desk(monkeypatch):
+    # Not under /tmp, which the sandbox replaces with a folder that commands may write.
+    root = Path(tempfile.mkdtemp(prefix="dshpy-test-", dir="/var/tmp")).resolve()
+    made = Desk(root)
     for name in ("DEEPSEEK_API_KEY", "DEEPSEEK_BASE_URL"):
         monkeypatch.delenv(name, raising=False)
     for name, value in made.places.items():
         monkeypatch.setenv(name, value)
-    return made
+    yield made
+    shutil.rmtree(root)
 
 
 @pytest.fixture(scope="session")

@@ -7,7 +7,8 @@ import sys
 from pathlib import Path
 
 FOLDER = Path(os.environ.get("DSHPY_PEERS") or Path.home() / ".cache/dshpy-test-peers")
-DEBIAN = {"git": "git", "openssl": "openssl"}
+DEBIAN = {"git": "git", "openssl": "openssl", "gcc": "gcc", "make": "make", "npm": "npm"}
+DEBIAN |= {"setpriv": "util-linux", "/usr/bin/python3": "python3"}
 CONDA = {"python3.9": "python=3.9", "llama-server": "llama.cpp=9222=cpu*"}
 MODEL = "smol360.gguf"
 

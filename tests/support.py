@@ -11,11 +11,14 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from deepseek_harness.core.agents import AGENTS
+from deepseek_harness.core.approvals import ASK, Answer
 from deepseek_harness.testing import ModelServer, call, running
 
 ROOT = Path(__file__).resolve().parent.parent
 KEY = "sk-test-0123456789abcdef0123456789abcdef"
+PROGRAM = (sys.executable, "-m", "deepseek_harness")
 QUICK_RETRY = {"retry": {"first_delay": 0.001}}
+FULL_ACCESS = {"permissions": {"mode": "danger-full-access"}}
 NO_RETRY = {"retry": {"disabled": True}}
 
 
@@ -56,12 +59,12 @@ class Desk:
 
     # The command, as a process
 
-    def start(self, *arguments, server=None, env=None, **options):
+    def start(self, *arguments, server=None, env=None, program=PROGRAM, **options):
         route = ["--llm-base-url", server.url, "--llm-model", "test"] if server else []
         base = {"PATH": os.environ["PATH"], "LANG": "C.UTF-8", "PYTHONPATH": str(ROOT)}
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         return subprocess.Popen(
-            [sys.executable, "-m", "deepseek_harness", *map(str, arguments), *route],
+            [*program, *map(str, arguments), *route],
             env={**base, **self.places, **(env or {})},
             **{"cwd": self.work, **pipes, **options},
         )
@@ -95,20 +98,13 @@ class Desk:
         return (await self.use(call(name, **arguments), rows=rows))[0]
 
     def processes(self):
-        """Every live process that works below this desk."""
-        found = []
+        """The id, by command line, of every live process that works below this desk."""
+        found = {}
         for entry in Path("/proc").glob("[0-9]*"):
             with suppress(OSError):
                 if (entry / "cwd").readlink().is_relative_to(self.root):
-                    found.append(int(entry.name))
+                    found[(entry / "cmdline").read_text().replace("\0", " ").strip()] = entry.name
         return found
-
-    def commands(self):
-        lines = []
-        for pid in self.processes():
-            with suppress(OSError):
-                lines.append(Path(f"/proc/{pid}/cmdline").read_text().replace("\0", " ").strip())
-        return lines
 
 
 class Scene:
@@ -132,6 +128,18 @@ def finish(process, stdin=None):
 def plugin(*inject):
     """Makes a plugin of an `apply` function."""
     return lambda apply: SimpleNamespace(apply=apply, inject=inject, __name__=apply.__name__)
+
+
+def bash(command, rights=None, **more):
+    return call("bash", command=command, sandbox_permissions=rights, **more)
+
+
+def person(*answers):
+    """A plugin that answers approval questions in turn, and keeps them in `questions`."""
+    queue = [answer if isinstance(answer, Answer) else Answer(answer) for answer in answers]
+    made = plugin()(lambda ctx: ctx.on(ASK, lambda q: made.questions.append(q) or queue.pop(0)))
+    made.questions = []
+    return made
 
 
 def after(action, reply):

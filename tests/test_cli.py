@@ -167,6 +167,10 @@ ROUTE = ["--llm-base-url", "http://127.0.0.1:9/v1", "--llm-model", "m"]
         (["Go.", *ROUTE], 'model = "m"', "must stand under the name of its row"),
         (["Go.", *ROUTE], "world.disabled = true", "[file-tools] for world"),
         (["Go.", *ROUTE], 'x.plugin = "no_such_module"', "cannot load the plugin"),
+        (["Go.", "--llm-request-timeout", "1"], None, "which server the --llm flags are for"),
+        (["Go."], 'model = {model="m", base_url="http://h", options.a=2027-01-01}', "no date"),
+        (["Go.", *ROUTE, "--allow", "bash(ls"], None, "is not a rule"),
+        (["Go.", *ROUTE, "--max-steps", "0"], None, "steps must be greater than 0"),
         (["Go.", *ROUTE], 'x.plugin = "json"', "no function `apply`"),
     ],
 )
@@ -178,7 +182,8 @@ def test_bad_usage_exits_2_with_one_message_and_logs_nothing(desk, arguments, pa
 
 
 def test_no_flag_takes_a_key_and_tracebacks_need_debug(desk):
-    assert desk.cli("run", "Go.", *ROUTE, "--llm-api-key", "HOME").status == 2
+    refused = desk.cli("run", "Go.", *ROUTE, "--llm-api-key", KEY)
+    assert refused.status == 2 and KEY not in refused.err
     desk.patch(
         "import os\nfrom deepseek_harness.core.llm import STREAM\n"
         "def fail(exchange, next): raise ValueError(os.environ['K'])\n"
@@ -203,3 +208,36 @@ def test_demo_needs_nothing_and_leaves_nothing(desk):
     assert done.status == 0 and "Both tests pass" in done.out and "scripted model" in done.err
     assert not desk.home.exists() and not list(desk.work.iterdir())
     assert not list(desk.temp.glob("dshpy-demo-*"))
+
+
+def test_piped_input_joins_the_task_on_request_and_is_never_dropped_in_silence(desk):
+    with ModelServer() as server:
+        joined = desk.cli("run", "explain", "--json", "this", "-", server=server, stdin=b"BOOM")
+        ignored = desk.cli("run", "explain", server=server, stdin=b"BOOM")
+    assert [r.messages[-1]["content"] for r in server.requests] == [
+        "explain this\n\nBOOM",
+        "explain",
+    ]
+    assert "give - as well" in ignored.err and "give -" not in joined.err
+
+
+def test_a_full_stdout_is_named(desk):
+    with ModelServer() as server, open("/dev/full", "w") as full:
+        done = desk.cli("run", "--json", "Go.", server=server, stdout=full)
+    assert done.status == 1 and done.err.count("No space left") == 1
+
+
+def test_the_deepseek_key_is_hidden_from_other_servers(desk):
+    desk.write(".env", f"DEEPSEEK_API_KEY={KEY}")
+    with ModelServer(call("read", file_path=".env"), call("bash", command="env | rev")) as server:
+        desk.cli("run", "Go.", server=server, env={"DEEPSEEK_API_KEY": KEY, "OTHER": KEY})
+    assert "[key hidden]" in server.requests[-1].text and KEY[::-1] not in server.requests[-1].text
+
+
+def test_flags_tune_the_row_that_they_pick(desk):
+    with ModelServer() as server:
+        row = f'plugin = "builtin.models.chat"\nbase_url = "{server.url}"\nmodel = "m"\n'
+        patch = desk.patch(f'[a]\n{row}provider = "a"\n[b]\n{row}provider = "b"')
+        flags = ["--patch", patch, "--llm-provider", "b", "--llm-api-key-env", "K"]
+        assert desk.cli("run", "Go.", *flags, env={"K": KEY}).status == 0
+    assert server.requests[0].headers["authorization"] == f"Bearer {KEY}"

@@ -70,12 +70,11 @@ async def test_instructions_are_read_as_people_save_them(desk, saved):
 
 
 async def test_instructions_cannot_hang_flood_or_leak(desk, caplog):
-    (desk.user / "diary").write_text("private")
-    (desk.work / "AGENTS.md").symlink_to(desk.user / "diary")
+    (desk.work / "AGENTS.md").symlink_to("/etc/passwd")
     os.mkfifo(desk.work / "CLAUDE.md")
     desk.write("sub/AGENTS.md", "x" * 1_000_000)
     async with desk.agent(call("write", file_path="sub/a", content="")) as scene:
         await scene.ask()
         request = scene.server.requests[-1]
     assert instructions(request) == ["x" * 64_000 + "\n[Cut at 64,000 characters.]"]
-    assert "private" not in request.text and caplog.text.count("Instructions skipped") == 2
+    assert "root:" not in request.text and caplog.text.count("Instructions skipped") == 2

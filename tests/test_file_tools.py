@@ -65,7 +65,8 @@ async def test_anything_but_a_regular_file_is_refused(desk, name, message):
 
 async def test_missing_and_binary_files_are_named(desk):
     desk.write("a", b"\x7fELF\0\0")
-    binary, missing = await desk.use(READ, call("read", file_path="b"))
+    binary, missing, kept = await desk.use(READ, call("read", file_path="b"), write("x"))
+    assert "with a command" in kept
     assert "binary file of 6 bytes" in binary and missing == "b: No such file or directory"
 
 
@@ -118,6 +119,7 @@ UTF16, UTF32 = marked(codecs.BOM_UTF16_LE, "utf-16-le"), marked(codecs.BOM_UTF32
         (UTF16("a") + b"\0\xd8b\0!", edit("b", "c"), UTF16("a") + b"\0\xd8c\0!"),
         (UTF32("a b"), edit("b", "c"), UTF32("a c")),
         (b"\x99 a \xe5\x89", edit("a", "b"), b"\x99 b \xe5\x89"),
+        (b"\xc3\xa9 \x99 a", edit("a", "é"), b"\xc3\xa9 \x99 \xc3\xa9"),
         (b"caf\xe9 = 1\n", edit("caf\ufffd = 1", "caf\ufffd = 2"), b"caf\xe9 = 2\n"),
         (b"a\r\na\na", edit("a", "x\ny", replace_all=True), b"x\r\ny\r\nx\ny\nx\ny"),
         (b"a\n", edit("a", r"\1 $& \n"), b"\\1 $& \\n\n"),
@@ -135,7 +137,7 @@ async def test_only_the_edited_span_changes(desk, before, change, expected):
 
 async def test_the_encoding_setting_covers_files_without_a_mark(desk):
     path = desk.write("a", b"\x87\x90" + "表 = 1\n".encode("cp932"))  # two spellings exist for ≒
-    rows = {"file-tools": {"encoding": "cp932"}, "search-tools": {"encoding": "cp932"}}
+    rows = {"world": {"encoding": "cp932"}}
     script = READ, edit("1", "示"), edit("示", "🙂"), call("grep", pattern="表")
     read, _, refused, found = await desk.use(*script, rows=rows)
     assert (read, found) == ("1\t≒表 = 1", "a:1:≒表 = 示") and "does not exist in" in refused
@@ -150,8 +152,8 @@ def test_random_edits_leave_every_other_byte():
         mark, middle = draw.choice([b"", codecs.BOM_UTF8]), draw.choice([b"<\r\n>", b"<\n>", b"<>"])
         document = Document(mark + left + middle + right, "utf-8")
         old = middle.decode().replace("\r", "")
-        edited = document.replace(document.find(old), len(old), "é")
-        assert edited == mark + left + "é".encode() + right
+        edited = document.replace(document.find(old), len(old), "new")
+        assert edited == mark + left + b"new" + right
         assert document.rewrite(document.text) == mark + left + middle + right
 
 
@@ -167,6 +169,10 @@ def test_random_edits_leave_every_other_byte():
         (edit("f()", "f()"), "the same"),
         (edit("\ufffd \ufffd", "\ufffd"), "would be lost"),
         (write("key = [key hidden]"), "would erase"),
+        (edit("[key hidden]", "x"), "stands for a key"),
+        (write("long[line cut after 2000 characters]"), "the rest of a long line"),
+        (edit("return 1", "return 'é'"), "is not utf-8"),
+        (write("é"), "is not utf-8"),
     ],
 )
 async def test_a_refused_change_explains_itself_and_changes_nothing(desk, change, message):

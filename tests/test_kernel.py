@@ -291,3 +291,30 @@ async def test_under_random_changes_no_plugin_outlives_what_it_needs(seed):
         assert (mount.state == "active") == (n in up) == ready
     await kernel.close()
     assert not faults and not up and not len(kernel.services)
+
+
+async def test_a_guard_denies_while_it_is_away_but_not_once_it_is_removed():
+    kernel, guard = Kernel(), Serial("guard", denial=str)
+    needed = kernel.root.provide(A, 1)
+    mount = kernel.root.plugin(plugin(A)(lambda ctx: ctx.on(guard, lambda _: None)), name="g")
+    await kernel.settle()
+    assert await kernel.root.serial(guard, 1) is None
+    await needed.dispose()
+    assert await kernel.root.serial(guard, 1) == "the guard g is pending"
+    await mount.dispose()
+    assert await kernel.root.serial(guard, 1) is None
+
+
+async def test_slips_of_plugin_authors_are_caught():
+    async def cancelled(_):
+        raise asyncio.CancelledError
+
+    kernel = Kernel()
+    mount = kernel.root.plugin(plugin()(cancelled))
+    await kernel.settle()
+    assert mount.state == "failed"
+    with pytest.raises(KernelError, match="plain function"):
+        kernel.root.on(Emit("e"), cancelled)
+    for inject in (A, ("a",)):
+        with pytest.raises(KernelError, match="tuple of service keys"):
+            kernel.root.plugin(SimpleNamespace(apply=print, inject=inject))

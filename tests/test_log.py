@@ -145,7 +145,7 @@ def test_after_a_kill_the_session_goes_on_and_nothing_is_run_again(desk):
     commands = ["echo once >> count; setsid sleep 1000 & sleep 1001", "touch never"]
     with ModelServer(calls(*(("bash", {"command": each}) for each in commands))) as server:
         process = desk.start("run", "Go.", server=server)
-        wait_until(lambda: {"sleep 1000", "sleep 1001"} <= set(desk.commands()))
+        wait_until(lambda: {"sleep 1000", "sleep 1001"} <= set(desk.processes()))
         second = desk.cli("run", "--continue", "Me too.", server=server)
         process.send_signal(signal.SIGKILL)
         finish(process)

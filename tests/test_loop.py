@@ -42,7 +42,7 @@ async def test_the_events_of_a_turn(desk):
     assert heard == desk.events() and states == [True, False]
     assert [event["seq"] for event in heard] == list(range(len(heard)))
     assert " ".join(e["type"] for e in heard if e["type"] != "assistant/chunk") == (
-        "agent/inbox/spliced turn/start agent/inbox/spliced "
+        "agent/inbox/spliced turn/start agent/inbox/spliced sandbox/mode "
         "step/start user/message user/message request/header assistant/message "
         "tool/call tool/result step/end step/start assistant/message step/end turn/end"
     )
@@ -113,9 +113,11 @@ async def test_a_step_keeps_its_snapshot_and_the_next_takes_a_new_one(desk):
     async with desk.agent(reply, call("ping"), plugins=[extra]) as scene:
         receipt = await scene.agent.followup("Go.")
         await until(arrived.is_set)
-        await scene.mounts[0].dispose()
+        unloading = asyncio.create_task(scene.mounts[0].dispose())
+        await asyncio.sleep(0.02)
+        assert not unloading.done()
         go.set()
-        await receipt.result
+        await asyncio.gather(unloading, receipt.result)
         first, second, last = scene.server.requests
     assert b'"ping"' in first.raw and first.messages[0]["content"].endswith("Be terse.")
     assert "'ping'" not in str(second.body["tools"]) and "terse" not in second.text
@@ -255,10 +257,10 @@ async def test_a_cancel_stops_the_command_and_pairs_every_call(desk):
     async with desk.agent(calls(*(("bash", {"command": c}) for c in commands))) as scene:
         cancelled = await scene.agent.followup("Go.")
         queued = await scene.agent.followup("Next.")
-        await until(lambda: "sleep 1000" in desk.commands())
+        await until(lambda: "sleep 1000" in desk.processes())
         scene.agent.cancel()
         assert (await cancelled.result).ending.kind == "aborted"
-        assert "sleep 1000" not in desk.commands()
+        assert "sleep 1000" not in desk.processes()
         assert (await queued.result).text == "done"
         results = [text.split(":")[0] for text in scene.server.requests[-1].results]
     assert results == ["one", "Outcome unknown", "Never started"]
@@ -295,7 +297,7 @@ async def test_input_that_a_cancel_overtakes_is_not_lost(desk):
 async def test_unloading_ends_the_turn_cleanly(desk, row):
     async with desk.agent(call("bash", command="sleep 1000")) as scene:
         receipt = await scene.agent.followup("Go.")
-        await until(lambda: "sleep 1000" in desk.commands())
+        await until(lambda: "sleep 1000" in desk.processes())
         await (scene.runtime.mounts[row].dispose() if row else scene.runtime.kernel.close())
         assert (await receipt.result).ending.kind == "aborted"
     assert desk.events()[-1]["data"]["reason"] == {"kind": "aborted"}
@@ -360,3 +362,13 @@ async def test_under_a_random_mix_every_request_is_valid_and_no_input_is_lost(de
     for opening, closing in (("turn/start", "turn/end"), ("step/start", "step/end")):
         marks = [event["type"] for event in desk.events() if event["type"] in (opening, closing)]
         assert marks == [opening, closing] * (len(marks) // 2)
+
+
+async def test_opening_a_session_that_is_closing_waits_for_it(desk):
+    async with desk.agent(session="s") as scene:
+        await scene.ask()
+        closing = asyncio.create_task(scene.agent.close())
+        await asyncio.sleep(0)
+        again = await scene.runtime.ctx.get(AGENTS).open(str(desk.work), session_id="s")
+        await closing
+        assert again is not scene.agent and (await (await again.followup("Go.")).result).turn == 2

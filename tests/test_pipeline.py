@@ -50,7 +50,7 @@ async def test_the_slips_of_small_models_are_accepted(desk):
         calls(
             ("Read", {"path": "a", "offset": "2", "limit": 1.0}),
             ("read", {"filePath": "a", "offset": None, "limit": 1, "pages": None}),
-            ("Bash", {"cmd": "echo hi", "timeout_ms": "50000"}),
+            ("Bash", {"cmd": "echo hi", "timeout_ms": "50000", "run_in_background": False}),
         )
     )
     assert [result.split("\n")[0] for result in results] == ["2\t2", "1\t1", "hi"]

@@ -12,6 +12,7 @@ from deepseek_harness.worker.grep import Matcher
 from deepseek_harness.worker.walk import walk
 
 FILES = ["a.py", "b.txt", ".hidden/c.py", "src/d.py", "src/e.c", "src/sub/f.py", "src/sub/g.h"]
+FILES += ["app/[id]/h.ts"]
 
 
 @pytest.mark.parametrize(
@@ -24,7 +25,9 @@ FILES = ["a.py", "b.txt", ".hidden/c.py", "src/d.py", "src/e.c", "src/sub/f.py",
         ({"pattern": "src/**/*.{c,h}"}, "src/e.c src/sub/g.h"),
         ({"pattern": "*/sub/**"}, "src/sub/f.py src/sub/g.h"),
         ({"pattern": "src/sub/"}, "src/sub/f.py src/sub/g.h"),
-        ({"pattern": "[!a-d].??"}, "src/sub/f.py"),
+        ({"pattern": "[!a-dh].??"}, "src/sub/f.py"),
+        ({"pattern": "src/*.{py}"}, "src/d.py"),
+        ({"pattern": "app/[id]/*.ts"}, "app/[id]/h.ts"),
         ({"pattern": "../*.txt", "path": "src"}, "b.txt"),
     ],
 )
@@ -53,7 +56,10 @@ async def test_glob_takes_an_absolute_pattern_and_says_when_there_is_nothing(des
         ({"pattern": "(?i)ÉTÉ"}, "src/b.c:2:été 42"),
         ({"pattern": "[[:digit:]]+"}, "src/b.c:2:été 42"),
         ({"pattern": "eta", "include": "*.{c,h}, *.py"}, "a.py:2:beta|src/b.c:1:Beta"),
-        ({"pattern": "eta", "include": "src/*"}, "src/b.c:1:Beta"),
+        ({"pattern": "eta", "include": "src/"}, "src/b.c:1:Beta"),
+        ({"pattern": "eta", "include": "src/*.c", "path": "src"}, "src/b.c:1:Beta"),
+        ({"pattern": "eta", "include": "!*.py !*.txt"}, "src/b.c:1:Beta"),
+        ({"pattern": "x", "path": "binary"}, "binary is a binary file. Search it with a command."),
         (
             {"pattern": "beta", "path": "a.py", "context": 1},
             "a.py-1-alpha|a.py:2:beta|a.py-3-\ufffd",
@@ -108,7 +114,7 @@ async def test_an_endless_search_ends_with_what_it_found(desk, monkeypatch):
 
 
 async def test_ignore_rules_hold_from_a_subfolder_and_without_a_repository(desk):
-    desk.write(".gitignore", codecs.BOM_UTF8 + b"*.log\r\n/src/gen/\r\nbuild\r\n")
+    desk.write(".gitignore", codecs.BOM_UTF8 + b"*.log\r\n/src/gen/\r\nbuild/*\r\n")
     for name in ("src/a.log", "src/gen/b", "src/c", "build/d"):
         desk.write(name, "text")
     script = [
@@ -118,7 +124,8 @@ async def test_ignore_rules_hold_from_a_subfolder_and_without_a_repository(desk)
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_random_ignore_rules_agree_with_git(desk, peer, seed):
+def test_random_ignore_rules_agree_with_git(desk, peer, seed, monkeypatch):
+    monkeypatch.chdir(desk.work)
     draw, git = random.Random(seed), peer("git")
     folders, names = ["a", "b", "a.d", "c d"], ["x", "y.o", "x.c", "#z", "!w", "[q]", "ab"]
     words = [*folders, *names, "*", "**", "*.o", "?", "a*", "[a-x]", "[!a]*", r"\#z", r"\!w", "**b"]
@@ -137,7 +144,7 @@ def test_random_ignore_rules_agree_with_git(desk, peer, seed):
     for name in [".git/info/exclude", ".gitignore", *(f"{p}.gitignore" for p in places[:4])]:
         desk.write(name, "\n".join(rule() for _ in range(draw.randint(1, 6))))
     listed = subprocess.check_output([git, "ls-files", "-zo", "--exclude-standard"], cwd=desk.work)
-    ours = {os.path.relpath(path, desk.work) for path in walk(str(desk.work), None, [])}
+    ours = {os.path.relpath(path, desk.work) for path in walk(str(desk.work), None, None, [])}
     assert ours == set(listed.decode().split("\0")[:-1])
 
 

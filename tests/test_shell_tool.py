@@ -1,17 +1,13 @@
 import os
 import re
 import signal
-from contextlib import suppress
+from pathlib import Path
 
 import pytest
-from support import KEY, until
+from support import FULL_ACCESS, KEY, bash, until
 
 from deepseek_harness.core.agents import AGENTS
 from deepseek_harness.testing import call, say
-
-
-def bash(command, **more):
-    return call("bash", command=command, **more)
 
 
 @pytest.mark.parametrize(
@@ -67,7 +63,7 @@ async def test_a_timeout_ends_the_whole_command_however_it_resists(desk):
     command = "trap '' TERM; timeout 1000 sleep 1001 & setsid sleep 1002 & sleep 1003"
     async with desk.agent(bash(command, timeoutMs=500)) as scene:
         await scene.ask()
-        assert not [line for line in desk.commands() if "sleep 100" in line]
+        assert not [line for line in desk.processes() if "sleep 100" in line]
         assert "Stopped after 0.5 s" in scene.server.requests[-1].results[0]
 
 
@@ -82,9 +78,9 @@ async def test_background_processes_serve_later_commands_and_end_with_their_sess
         assert scene.server.requests[-1].results == ["started"]
         other = await scene.runtime.ctx.get(AGENTS).open(str(desk.work))
         await (await other.followup("Go.")).result
-        await until(lambda: {"sleep 1000", "sleep 1001", "sleep 1002"} <= set(desk.commands()))
+        await until(lambda: {"sleep 1000", "sleep 1001", "sleep 1002"} <= set(desk.processes()))
         await scene.agent.close()
-        assert "sleep 1000" not in desk.commands() and "sleep 1002" in desk.commands()
+        assert "sleep 1000" not in desk.processes() and "sleep 1002" in desk.processes()
     assert not desk.processes()
 
 
@@ -107,13 +103,25 @@ async def test_the_pointer_leads_to_the_whole_output(desk):
     assert "\n50000\n" not in clipped and middle.startswith("50000\t50000\n[The file has 100000")
 
 
-async def test_a_worker_that_dies_is_replaced(desk):
-    async with desk.agent(bash("sleep 1000"), bash("echo back")) as scene:
+@pytest.mark.parametrize("rows", [{}, {"world": {"namespaces": False}}, FULL_ACCESS])
+async def test_a_worker_that_dies_takes_its_commands_along_and_is_replaced(desk, rows):
+    script = bash("setsid sleep 1001 & exec sleep 1000"), bash("echo back")
+    async with desk.agent(*script, rows=rows) as scene:
         receipt = await scene.agent.followup("Go.")
-        await until(lambda: "sleep 1000" in desk.commands())
-        for pid in sorted(desk.processes()):  # the worker first
-            with suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
+        await until(lambda: {"sleep 1000", "sleep 1001"} <= set(desk.processes()))
+        command = desk.processes()["sleep 1000"]
+        os.kill(int(Path(f"/proc/{command}/stat").read_text().split()[3]), signal.SIGKILL)
         await receipt.result
+        await until(lambda: not {"sleep 1000", "sleep 1001"} & set(desk.processes()))
         lost, back = scene.server.requests[-1].results
     assert "outcome is unknown" in lost and back == "back"
+
+
+async def test_a_key_is_hidden_wherever_a_cut_falls(desk):
+    desk.write("a", "".join(f"{'x' * (1980 - n)}{KEY}\n" for n in range(3)))
+    script = (
+        call("read", file_path="a"),
+        bash(f"printf %14980s; tail -c {len(KEY) + 1} a; seq 20000"),
+    )
+    for result in await desk.use(*script, rows={"model": {"api_key": KEY}}):
+        assert KEY[:16] not in result and "[key hidden]" in result

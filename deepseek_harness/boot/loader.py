@@ -1,27 +1,34 @@
 """Imports each row's plugin, checks its settings, and mounts it."""
 
 import importlib
-import importlib.util
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Sequence
+from types import ModuleType
 from typing import Any, Self
 
 from ..core.errors import HarnessError
-from ..core.home import HOME
+from ..core.home import HOME, SOURCES
+from ..core.policy import POLICY
 from ..kernel import Context, Kernel, KernelError, Mount, Plugin, State, describe
 from ..schema import Fields, SchemaError, shape_of
-from .rows import Row
+from .policy import system_policy
+from .rows import Layer, Row, compose, programs_named
 
 
 class Runtime:
     """A tree of plugins. Leaving `async with` unloads it all."""
 
-    def __init__(self, home: str) -> None:
+    def __init__(self, home: str, workspace: str) -> None:
+        self._workspace = workspace
+        self._policy = system_policy()
+        self._sources: list[str] = []
         self.kernel = Kernel()
         self.ctx: Context = self.kernel.root
         self.mounts: dict[str, Mount] = {}
         self.ctx.provide(HOME, home)
+        self.ctx.provide(POLICY, self._policy)
+        self.ctx.provide(SOURCES, self._sources)
 
     async def __aenter__(self) -> Self:
         return self
@@ -29,13 +36,26 @@ class Runtime:
     async def __aexit__(self, *_: object) -> None:
         await self.kernel.close()
 
-    async def load(self, rows: Iterable[Row]) -> None:
-        """Raises ConfigError, naming the row, unless every one becomes active."""
-        wanted = [row for row in rows if not row.disabled]
+    async def load(self, layers: Sequence[Layer]) -> None:
+        """Mount the rows that are not mounted yet, with the policy's own over all.
+
+        Raises ConfigError, naming the row, unless every one becomes active.
+        """
+        policy = self._policy
+        pinned = Layer(policy.origin, dict(policy.rows), os.path.dirname(policy.origin))
+        rows = compose([*layers, pinned]).values()
+        wanted = [row for row in rows if not row.disabled and row.id not in self.mounts]
+        for row in wanted:
+            policy.check_plugin(row.plugin)
+        for layer in (each for each in (*layers, pinned) if os.path.isfile(each.origin)):
+            self._sources += os.path.abspath(layer.origin), *programs_named(layer, self._workspace)
         plugins = [_import(row) for row in wanted]
         configs = [_configure(row, plugin) for row, plugin in zip(wanted, plugins, strict=True)]
         for row, plugin, config in zip(wanted, plugins, configs, strict=True):
-            self.mounts[row.id] = self.ctx.plugin(plugin, config, name=row.id)
+            try:
+                self.mounts[row.id] = self.ctx.plugin(plugin, config, name=row.id)
+            except KernelError as fault:
+                raise row.error(fault) from None
         await self.kernel.settle()
         for row in wanted:
             if error := self.mounts[row.id].error:
@@ -70,10 +90,10 @@ def _import(row: Row) -> Plugin:
 
 def _import_file(path: str) -> object:
     name = f"dshpy_plugin_{os.fsencode(path).hex()}"
-    spec = importlib.util.spec_from_file_location(name, path)
-    assert spec and spec.loader
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    module = sys.modules[name] = ModuleType(name)
+    module.__file__ = path
+    with open(path, "rb") as file:  # never from cached bytecode, which nobody has reviewed
+        exec(compile(file.read(), path, "exec"), vars(module))
     return module
 
 

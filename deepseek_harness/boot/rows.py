@@ -2,15 +2,18 @@
 
 import os
 import pkgutil
+import re
 import tomllib
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from ..core.errors import ConfigError
-from ..schema import Json, SchemaError, is_object, nearest, shape_of
+from ..schema import Json, SchemaError, is_array, is_object, nearest, shape_of
 from ..worker.text import Encoding, with_lf
 
 MAX_FILE_BYTES = 4 << 20
+_WORD = r"""(?:"[^"]*"|'[^']*'|[^\s;&|<>()"'])+"""
+_SCRIPTS = (".py", ".sh", ".bash", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl", ".jq", ".ps1")
 
 
 class Layer(NamedTuple):
@@ -57,9 +60,24 @@ def patch_file(path: str) -> Layer:
     return Layer(path, tables, os.path.dirname(os.path.abspath(path)))
 
 
-def standard_layers(home: str, patches: Iterable[str] = ()) -> list[Layer]:
-    own = os.path.join(home, "config.toml")
-    return [bundle("base"), *map(patch_file, [own] * os.path.lexists(own) + list(patches))]
+def programs_named(layer: Layer, workspace: str) -> list[str]:
+    """The plugin files of a layer, and the scripts that its commands plainly run."""
+    paths: list[str] = []
+    unvisited: list[tuple[str, object]] = [("", layer.tables)]
+    while unvisited:
+        key, value = unvisited.pop()
+        if is_object(value) or is_array(value):
+            unvisited += value.items() if is_object(value) else ((key, each) for each in value)
+        elif key == "plugin" and isinstance(value, str):
+            paths.append(_plugin_path(value, layer).partition(":")[0])
+        elif key in ("command", "args") and isinstance(value, str):
+            text = re.sub(r"\$\{?(CLAUDE|DSHPY)_PROJECT_DIR\}?", ".", value)
+            words = (re.sub("[\"']", "", word) for word in re.findall(_WORD, text))
+            paths += (os.path.join(workspace, os.path.expanduser(word)) for word in words)
+    files = [
+        os.path.normpath(path) for path in paths if os.path.isabs(path) and os.path.isfile(path)
+    ]
+    return [path for path in files if path.endswith(_SCRIPTS) or os.access(path, os.X_OK)]
 
 
 def compose(layers: Iterable[Layer]) -> dict[str, Row]:
@@ -68,6 +86,12 @@ def compose(layers: Iterable[Layer]) -> dict[str, Row]:
         for name, table in layer.tables.items():
             rows[name] = _row(name, table, layer, rows)
     return rows
+
+
+def _plugin_path(plugin: str, layer: Layer) -> str:
+    if not plugin.partition(":")[0].endswith(".py"):
+        return plugin
+    return os.path.abspath(os.path.join(layer.folder, os.path.expanduser(plugin)))
 
 
 def _row(name: str, table: object, layer: Layer, earlier: dict[str, Row]) -> Row:
@@ -82,6 +106,4 @@ def _row(name: str, table: object, layer: Layer, earlier: dict[str, Row]) -> Row
         raise row.error(fault) from None
     if not plugin:
         raise row.error(f"there is no such row, and it names no plugin. {nearest(name, earlier)}")
-    if plugin.partition(":")[0].endswith(".py"):
-        plugin = os.path.abspath(os.path.join(layer.folder, os.path.expanduser(plugin)))
-    return row._replace(plugin=plugin, config=config, disabled=disabled)
+    return row._replace(plugin=_plugin_path(plugin, layer), config=config, disabled=disabled)

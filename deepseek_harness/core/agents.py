@@ -13,6 +13,8 @@ from .messages import Content, Message, user_message
 from .sessions import Session
 from .stream import Assembler, Usage
 
+ABORTED = Ending("aborted")
+
 
 class TurnResult(NamedTuple):
     turn: int
@@ -62,6 +64,8 @@ class Agent:
         """The agent's scope. `ctx.within(agent.ctx)` registers for this agent alone."""
         self.session = session
         self.workspace = workspace
+        self.parent: Agent | None = None
+        """A child has no more rights or budget than its parent, whose person answers for it."""
         self.route: Route | None = None
         self.options: Mapping[str, Any] = {}
         self.reply: Assembler | None = None
@@ -72,12 +76,18 @@ class Agent:
         self._steers: set[str] = set()
         self._driver: asyncio.Task[None] | None = None
         self._steps: asyncio.Task[Ending] | None = None
-        self._cancelled = self._closing = False
+        self._cancelled: Ending | None = None
+        self.closing = False
         session.publish = lambda event: ctx.emit(LOGGED, Logged(self, event))
 
     @property
     def running(self) -> bool:
         return self._driver is not None
+
+    @property
+    def lineage(self) -> list["Agent"]:
+        """This agent, its parent, and so on."""
+        return [self, *(self.parent.lineage if self.parent else ())]
 
     @property
     def steered(self) -> bool:
@@ -102,12 +112,12 @@ class Agent:
         self._enqueue("next-step", content)
         await self.session.sync()
 
-    def cancel(self) -> None:
+    def cancel(self, ending: Ending = ABORTED) -> None:
         """End the present turn. Follow-ups still run; steering waits for the next turn."""
         if self._steps or (self._driver and self._has_work()):
             if self._steps and not self._cancelled:
                 self._steps.cancel()
-            self._cancelled = True
+            self._cancelled = self._cancelled or ending
 
     async def idle(self) -> None:
         while self._driver:
@@ -115,7 +125,7 @@ class Agent:
 
     async def close(self) -> None:
         """Cancel the turn and end the scope. Queued input stays in the log."""
-        self._closing = True
+        self.closing = True
         self.cancel()
         await self.idle()
         await self.ctx.close()
@@ -133,24 +143,24 @@ class Agent:
         return Receipt(message_id, result)
 
     def _enqueue(self, queue: Queue, content: Content | Message) -> str:
-        if self._closing:
+        if self.closing:
             raise HarnessError(f"The agent of session {self.session.id} has closed.")
         message = content if isinstance(content, Message) else user_message(content)
         self.session.enqueue(queue, [message])
         return message.id
 
     def _has_work(self) -> bool:
-        return not self._closing and (bool(self.session.history.inbox["next-turn"]) or self.steered)
+        return not self.closing and (bool(self.session.history.inbox["next-turn"]) or self.steered)
 
     async def _drive(self) -> None:
-        leftover = Ending("aborted")
+        leftover = ABORTED
         try:
             while self._has_work():
                 await self._run_turn()
         except StorageError as error:
             leftover = Ending("error", Failure("storage_failed", str(error)))
         finally:
-            self._driver, self._cancelled = None, False
+            self._driver = self._cancelled = None
             self._settle(list(self._waiting), TurnResult(self.session.history.turn, leftover))
             self.ctx.emit(STATUS, self)
 
@@ -161,7 +171,7 @@ class Agent:
         turn = Turn(self)
         ending = await self._run_steps(turn)
         self._steers.difference_update(turn.input_ids)
-        if ending.kind == "aborted":
+        if ending.kind in ("aborted", "blocked"):  # or waiting steering would start it again
             self._steers.clear()
         ending = await session.end_turn(ending)
         result = TurnResult(history.turn, ending, history.step, history.answer, history.usage)
@@ -187,8 +197,8 @@ class Agent:
         if self._cancelled:
             steps.cancel()
         await asyncio.wait([steps])
-        cancelled, self._steps, self._cancelled = self._cancelled, None, False
-        return Ending("aborted") if cancelled or steps.cancelled() else steps.result()
+        cancelled, self._steps, self._cancelled = self._cancelled, None, None
+        return cancelled or (ABORTED if steps.cancelled() else steps.result())
 
     def _settle(self, message_ids: list[str], result: TurnResult) -> None:
         for message_id in message_ids:
@@ -204,7 +214,12 @@ class Agents(Protocol):
         ...
 
     async def open(
-        self, workspace: str, *, session_id: str | None = None, route: Route | None = None
+        self,
+        workspace: str,
+        *,
+        session_id: str | None = None,
+        route: Route | None = None,
+        parent: Agent | None = None,
     ) -> Agent:
         """The agent of this session, which is resumed if it is stored and created if not."""
         ...

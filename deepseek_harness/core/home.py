@@ -1,10 +1,15 @@
 """Where the harness keeps its state."""
 
 import os
+import re
+import zlib
 
 from ..kernel import Service
 
 HOME = Service[str]("home")
+
+SOURCES = Service[list[str]]("sources")
+"""The files that settings, plugins and hooks come from. The sandbox keeps them from the model."""
 
 
 def default_home() -> str:
@@ -16,3 +21,10 @@ def make_private(folder: str) -> None:
     if not os.path.isdir(folder):
         make_private(os.path.dirname(folder))
         os.makedirs(folder, 0o700, exist_ok=True)
+
+
+def workspace_key(workspace: str) -> str:
+    """A file name that people recognise, made unique by two checksums of the whole path."""
+    path = os.fsencode(workspace)
+    name = re.sub(r"[^A-Za-z0-9_-]+", "-", os.path.basename(workspace))[:40].strip("-")
+    return f"{name or 'folder'}-{zlib.crc32(path):08x}{zlib.adler32(path):08x}"

@@ -8,7 +8,7 @@ from ..kernel import Context, Effect, Entry, Registry, Service, Waterfall, descr
 from ..schema import Json
 from .errors import Failure, LlmError
 from .messages import Message, Text, ToolCall
-from .stream import Assembler, Finish, Sink, StreamError, StreamEvent
+from .stream import Assembler, Finish, Sink, StreamError, StreamEvent, Usage
 
 
 class Route(NamedTuple):
@@ -64,6 +64,17 @@ It never retries and never picks another route. Cancelling it must close the pro
 """
 
 
+class Price(NamedTuple):
+    """For a million tokens, in any one currency."""
+
+    input: float
+    cached: float
+    output: float
+
+    def of(self, usage: Usage) -> float:
+        return sum(rate * count for rate, count in zip(self, usage, strict=True)) / 1e6
+
+
 class Model(NamedTuple):
     """What stands behind a route."""
 
@@ -71,6 +82,7 @@ class Model(NamedTuple):
     context_window: int | None = None
     options: Mapping[str, Any] = {}
     """Request options, such as `temperature`, that hold unless an agent sets its own."""
+    price: Price | None = None
 
 
 STREAM = Waterfall[Exchange, None]("llm/stream")

@@ -10,6 +10,7 @@ from typing import TypeVar
 from ..kernel import Entry, describe, log
 from ..schema import Json, SchemaError, nearest
 from .agents import Agent
+from .approvals import Approvals
 from .errors import StorageError, ToolError
 from .llm import check_not_cancelled
 from .messages import Message, Text, ToolCall, parse_arguments
@@ -21,7 +22,9 @@ T = TypeVar("T")
 Run = Callable[[], Awaitable[Result]]
 
 
-async def run_calls(agent: Agent, tools: Toolset, calls: Sequence[ToolCall]) -> None:
+async def run_calls(
+    agent: Agent, tools: Toolset, approvals: Approvals, calls: Sequence[ToolCall]
+) -> None:
     """Neighbouring calls that only read run side by side. Any other runs alone."""
 
     def only_reads(call: ToolCall) -> bool:
@@ -30,11 +33,13 @@ async def run_calls(agent: Agent, tools: Toolset, calls: Sequence[ToolCall]) -> 
 
     for together, neighbours in itertools.groupby(calls, only_reads):
         while group := list(itertools.islice(neighbours, MAX_SIDE_BY_SIDE if together else 1)):
-            await _run_group(agent, tools, group)
+            await _run_group(agent, tools, approvals, group)
 
 
-async def _run_group(agent: Agent, tools: Toolset, calls: list[ToolCall]) -> None:
-    admitted = [await _guarded(call.name, _admit(agent, tools, call)) for call in calls]
+async def _run_group(
+    agent: Agent, tools: Toolset, approvals: Approvals, calls: list[ToolCall]
+) -> None:
+    admitted = [await _guarded(call.name, _admit(agent, tools, approvals, call)) for call in calls]
     for call in calls:
         data = {"callId": call.id, "name": call.name, "arguments": call.arguments}
         agent.session.append_in_step("tool/call", data)
@@ -62,15 +67,16 @@ def _find(tools: Toolset, name: str) -> Entry[Tool] | None:
     return alike[0] if len(alike) == 1 else None
 
 
-async def _admit(agent: Agent, tools: Toolset, asked: ToolCall) -> Run:
-    """Check the call and ask the guards. Raises ToolError if it must not run."""
+async def _admit(agent: Agent, tools: Toolset, approvals: Approvals, asked: ToolCall) -> Run:
+    """Check the call and ask the guards, then for approval. Raises ToolError if it must not run."""
     if not (entry := _find(tools, asked.name)):
         raise ToolError(f"There is no tool named {asked.name[:100]}. {nearest(asked.name, tools)}")
     call = Call(agent, asked.id, entry.value.spec.name, _arguments(entry.value, asked.arguments))
     call = await agent.ctx.waterfall(PRE_EXECUTE, call, _unchanged)
     if (denial := await agent.ctx.serial(GUARD, call)) is not None:
         raise ToolError(f"Denied: {denial}")
-    return partial(_execute, entry, call)
+    rights = await approvals.admit(call, entry.value.intent(call))
+    return partial(_execute, entry, call._replace(rights=rights))
 
 
 def _arguments(tool: Tool, raw: str) -> Json:

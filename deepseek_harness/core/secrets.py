@@ -14,6 +14,7 @@ MASK = "[key hidden]"
 # Local servers are given keys such as "EMPTY" or "placeholder". Hiding every such word would
 # mangle the files that the model reads, so these are hidden only where a server repeats them.
 _MERE_WORD = re.compile(r".{0,7}|[A-Za-z_-]{8,15}")
+_TELLING = 16  # characters of a key; more than the prefix that a vendor gives to all
 
 
 def valid_text(text: str) -> str:
@@ -21,11 +22,19 @@ def valid_text(text: str) -> str:
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
+def _mask_start(text: str, key: str, mask: str = MASK) -> str:
+    start, rest = key[:_TELLING], key[_TELLING:]
+    first, *others = text.split(start)
+    lengths = (next(n for n in range(len(rest), -1, -1) if o.startswith(rest[:n])) for o in others)
+    return mask.join([first, *(other[n:] for other, n in zip(others, lengths, strict=True))])
+
+
 class Secrets:
     """The keys that this runtime has seen. One stays hidden after its plugin has gone."""
 
     def __init__(self) -> None:
         self._keys: list[str] = []
+        self._ends: set[str] = set()
         self._words: set[str] = set()
 
     def add(self, key: str) -> None:
@@ -34,16 +43,21 @@ class Secrets:
         else:
             spellings = {*self._keys, key, json.dumps(key, ensure_ascii=False)[1:-1]}
             self._keys = sorted(spellings, key=len, reverse=True)
+            self._ends = {end for key in spellings for end in (key[:_TELLING], key[-_TELLING:])}
 
     def found_in(self, text: str) -> bool:
-        return any(key in text for key in self._keys)
+        return any(end in text for end in self._ends)
 
     def is_key(self, text: str) -> bool:
-        return text.strip() in self._words or self.found_in(text)
+        """Whether a variable's value gives a key away. Values such as `1` are everyone's."""
+        return self.found_in(text) or (len(text) > 3 and text.strip() in self._words)
 
     def mask(self, text: str) -> str:
-        for key in self._keys:
-            text = text.replace(key, MASK)
+        """Hide each key, and either end of one that a cut has left."""
+        if self.found_in(text):
+            for key in self._keys:
+                text = _mask_start(text, key)
+                text = _mask_start(text[::-1], key[::-1], MASK[::-1])[::-1]
         return text
 
     def mask_error(self, text: str) -> str:

@@ -12,7 +12,11 @@ from .history import History, Queue, unfinished
 from .messages import Message
 from .secrets import Secrets
 
-_CAUSES = {"aborted": "the turn was cancelled", "interrupted": "the harness stopped"}
+_CAUSES = {
+    "blocked": "a limit ended the turn",
+    "aborted": "the turn was cancelled",
+    "interrupted": "the harness stopped",
+}
 
 
 class Journal(Protocol):
@@ -23,6 +27,8 @@ class Journal(Protocol):
 
     id: str
     workspace: str
+    location: str
+    """Where other programs can read it, if anywhere."""
 
     def lines(self) -> Iterable[bytes]:
         """The stored event lines, oldest first."""
@@ -54,6 +60,7 @@ class Sessions(Protocol):
 class Session:
     def __init__(self, journal: Journal, secrets: Secrets) -> None:
         self.id = journal.id
+        self.location = journal.location
         self.history = History()
         self.damaged: list[int] = []
         """The positions, from 1, of the stored event lines that could not be read."""
@@ -123,7 +130,11 @@ class Session:
         Observers hear of the end only when it is on disk.
         """
         self.end_step(_CAUSES.get(ending.kind, "the turn failed"))
-        if self.history.claimed and ending.kind in _CAUSES:
+        # Input that was rejected, or that may have caused the error, would only do so again.
+        at_fault = ending.kind == "error" or (
+            ending.error and ending.error.code == "input_rejected"
+        )
+        if self.history.claimed and ending.kind != "completed" and not at_fault:
             self.enqueue("next-step", self.history.claimed)
         self._withholding = True
         try:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..kernel import Emit, Serial, Waterfall
+from ..kernel import Emit, Parallel, Serial, Waterfall
 from .agents import Agent
 from .errors import Failure
 from .events import Ending
@@ -53,6 +53,9 @@ REQUEST = Waterfall[Proposal, Header]("agent/request")
 
 REQUEST_FAILED = Serial[Attempt, bool]("agent/request-error")
 """Answer True to build the request anew and try again, or False to end the turn."""
+
+STOPPING = Parallel[Agent]("agent/turn-stopping")
+"""The model has finished. A listener that steers the agent keeps the turn going."""
 
 LIVE = Emit[Live]("agent/stream")
 """A batch of the reply as it arrives. It is not history until `assistant/message` is logged."""

@@ -5,16 +5,17 @@ import inspect
 import json
 import re
 import threading
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import Future
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from ..kernel import Context, Effect, Entry, Registry, Serial, Service, Waterfall, resolve
 from ..schema import Json, signature_of
 from .agents import Agent
 from .llm import ToolSpec
 from .messages import Block, Content, blocks_of, text_of
+from .permissions import NO_RIGHTS, Rights
 
 _LEGAL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
@@ -41,6 +42,27 @@ class Call(NamedTuple):
     id: str
     name: str
     arguments: Mapping[str, Any]
+    rights: Rights = NO_RIGHTS
+    """What was approved for this call, beyond the agent's mode."""
+    advice: Literal["allow", "ask"] | None = None
+    """From a `PRE_EXECUTE` listener. It counts as a rule of that kind."""
+
+
+class Intent(NamedTuple):
+    """What a call would do, in the terms that rules and questions use."""
+
+    kind: Literal["command", "read", "write", "other"] = "other"
+    subject: str = ""
+    """The command or the path."""
+    wants: Sequence[str] = ()
+    """The rights that the model asked for, as it spelled them."""
+    reason: str = ""
+    preview: Callable[[], Awaitable[str]] | None = None
+    """Gives the diff. It is called only for a question, and may raise ToolError."""
+
+
+def _no_intent(call: Call) -> Intent:
+    return Intent()
 
 
 class Tool(NamedTuple):
@@ -51,6 +73,7 @@ class Tool(NamedTuple):
     read_only: bool = False
     """Such calls run side by side, and the log need not be on disk before them."""
     timeout: float | None = 600
+    intent: Callable[[Call], Intent] = _no_intent
 
 
 Toolset = Mapping[str, Entry[Tool]]
@@ -74,6 +97,7 @@ def tool(
     read_only: bool = False,
     timeout: float | None = 600,
     aliases: Mapping[str, str] | None = None,
+    intent: Callable[[Call], Intent] = _no_intent,
 ) -> Tool:
     """Make a tool of a typed function, whose docstring tells the model what it does.
 
@@ -88,7 +112,7 @@ def tool(
         return _as_result(await resolve(bound() if is_async else await _in_thread(bound)))
 
     spec = ToolSpec(name or function.__name__, signature.description, signature.fields.schema)
-    return Tool(spec, signature.fields.check, run, read_only, timeout)
+    return Tool(spec, signature.fields.check, run, read_only, timeout, intent)
 
 
 def _as_result(value: object) -> Result:

@@ -10,10 +10,22 @@ from ..kernel import Serial, Service
 from ..worker.launch import Launched
 from .agents import Agent
 from .errors import ToolError
+from .permissions import FULL_ACCESS, NO_RIGHTS, Mode, Rights
+
+GAPS = {
+    "writes": "Commands cannot be confined here, so each one asks first.",
+    "guards": "The kernel cannot guard .git. Changes to its hooks and config are undone.",
+    "metadata": "A command can change the mode and times of your files outside the workspace.",
+    "servers": "Commands cannot run servers, or leave processes in the background.",
+    "signals": "A command can signal your other processes.",
+    "late_sockets": "A socket file made after a command has started is not hidden from it.",
+    "filter": "System calls are not filtered, so a command can read the kernel's keyring.",
+}
+"""What a machine's sandbox may lack."""
 
 
 class WorldError(ToolError):
-    """`code` is "not_found", "changed", "denied", "too_large", "lost" or "failed"."""
+    """`code` is "not_found", "changed", "denied", "sandbox", "too_large", "lost" or "failed"."""
 
     def __init__(self, code: str, message: str) -> None:
         super().__init__(message)
@@ -24,8 +36,30 @@ class Place(NamedTuple):
     workspace: str
     folders: tuple[str, ...]
     """From the repository's root down to the workspace. Only the workspace if there is none."""
+    repository: bool
     platform: str
     shell: str
+    mode: Mode = FULL_ACCESS
+    layers: tuple[str, ...] = ()
+    """What enforces the mode."""
+    lacks: tuple[str, ...] = ()
+    """Keys of GAPS."""
+    temporary: str = ""
+
+    @property
+    def gaps(self) -> list[str]:
+        return [GAPS[name] for name in GAPS if name in self.lacks]
+
+
+class Location(NamedTuple):
+    path: str
+    """Absolute, with links resolved."""
+    spelled: str
+    """Absolute, with links as they were."""
+    existing: str
+    """The path, or else the nearest folder above it that exists."""
+    access: Literal["write", "read", "guard", "hide"]
+    """What the agent's mode allows there."""
 
 
 class Version(NamedTuple):
@@ -58,20 +92,37 @@ class Exit(NamedTuple):
     status: int
     """Negative for a signal."""
     timed_out: bool
+    errors: str = ""
+    """For a command that was given input. Otherwise they are part of the output."""
+    notes: tuple[str, ...] = ()
+    """What it did to protected paths."""
 
 
 class World(Protocol):
-    """Every method raises WorldError. Cancelling one stops its work before it returns."""
+    """Every method raises WorldError. Cancelling one stops its work before it returns.
+
+    Work is confined by the agent's mode. `rights` widen that for one operation: pass only those
+    that the approvals service granted, which a tool finds in its Call.
+    """
+
+    encoding: str
+    """Of text files that have no byte order mark."""
 
     async def describe(self, agent: Agent) -> Place: ...
 
-    async def read_lines(
-        self, agent: Agent, path: str, *, offset: int, limit: int, encoding: str
-    ) -> Excerpt: ...
+    async def inspect(self, workspace: str, mode: Mode) -> Place:
+        """What an agent there would get."""
+        ...
+
+    async def locate(self, agent: Agent, path: str) -> Location: ...
+
+    async def read_lines(self, agent: Agent, path: str, *, offset: int, limit: int) -> Excerpt: ...
 
     async def read(self, agent: Agent, path: str) -> tuple[Version, bytes]: ...
 
-    async def write(self, agent: Agent, path: str, data: bytes, *, stamp: str | None) -> Version:
+    async def write(
+        self, agent: Agent, path: str, data: bytes, *, stamp: str | None, rights: Rights = NO_RIGHTS
+    ) -> Version:
         """Replace the file if it still has this stamp. With None, create it."""
         ...
 
@@ -84,14 +135,22 @@ class World(Protocol):
         path: str,
         *,
         include: Sequence[str],
+        exclude: Sequence[str],
         ignore_case: bool,
         context: int,
         files_only: bool,
         limit: int,
-        encoding: str,
     ) -> Found: ...
 
-    async def run(self, agent: Agent, command: str, folder: str, *, timeout: float) -> Exit: ...
+    async def run(
+        self, agent: Agent, command: str, folder: str, *, timeout: float, rights: Rights = NO_RIGHTS
+    ) -> Exit: ...
+
+    async def run_hook(
+        self, agent: Agent, command: str, given: bytes, *, timeout: float, confined: bool
+    ) -> Exit:
+        """Run a command that comes from the user's own settings, never from the model."""
+        ...
 
     async def clip(self, agent: Agent, text: str) -> str:
         """The head and tail of a long text, around the name of a file that holds it whole."""

@@ -6,6 +6,7 @@ import asyncio
 import copy
 from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial
+from inspect import iscoroutinefunction
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from .effects import Disposer, Effect, Effects, Work, describe, report, resolve
@@ -135,6 +136,10 @@ class Context:
     def on(self, key: Key, listener: Listener, *, order: int = 0) -> Effect:
         """Listen to an event in this scope and those inside it. A lower `order` runs first."""
         listeners = self.kernel.listeners.setdefault(key, Registry("listener"))
+        if isinstance(key, Emit) and iscoroutinefunction(listener):
+            raise KernelError(f"a listener of {key} must be a plain function; it may spawn a task")
+        if isinstance(key, Serial) and self.mount and len(self._owners) == 1:
+            self.mount.listens[key] = self.scopes[-1]
         return listeners.add(self, (order, self.kernel.next_serial()), listener)
 
     def emit(self, key: Emit[T], value: T) -> None:
@@ -148,6 +153,8 @@ class Context:
         await asyncio.gather(*(_ask(entry, key, value, None) for entry in self._listeners(key)))
 
     async def serial(self, key: Serial[T, R], value: T) -> R | None:
+        if key.denial and (absent := self.kernel.absent_listener(self, key)):
+            return key.denial(f"the guard {absent.name} is {absent.state}")
         for entry in self._listeners(key):
             if (answer := await _ask(entry, key, value, key.denial)) is not None:
                 return answer

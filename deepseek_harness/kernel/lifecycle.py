@@ -10,7 +10,7 @@ from typing import Any, Protocol, TypeVar
 from .context import Context, Listener
 from .effects import Effect, resolve
 from .keys import Key, Parallel, Service
-from .registry import Entry, Registry
+from .registry import Entry, KernelError, Registry
 
 T = TypeVar("T")
 
@@ -37,19 +37,28 @@ class State(enum.StrEnum):
     DISPOSED = "disposed"
 
 
+def _injected(plugin: Plugin) -> tuple[Service[Any], ...]:
+    keys: Any = getattr(plugin, "inject", ())
+    if type(keys) not in (tuple, list) or not all(isinstance(key, Service) for key in keys):
+        raise KernelError("`inject` must be a tuple of service keys, such as (TOOLS,)")
+    return tuple(keys)
+
+
 class Mount:
     """One plugin, with one configuration, at one place in the tree."""
 
     def __init__(self, parent: Context, plugin: Plugin, config: object, name: str) -> None:
         self.name = name
         self.state = State.PENDING
-        self.error: Exception | None = None
+        self.error: BaseException | None = None
         self.needs: dict[Service[Any], Entry[Any]] = {}
+        self.listens: dict[Key, object] = {}
+        """The serial events that it has listened to, each with the scope."""
         self._parent = parent
         self._kernel = parent.kernel
         self._plugin = plugin
         self._config = config
-        self._inject: tuple[Service[Any], ...] = tuple(getattr(plugin, "inject", ()))
+        self._inject = _injected(plugin)
         self._wanted = True
         self._change: asyncio.Task[None] | None = None
         self._effect = parent.effect(self._remove)
@@ -95,9 +104,10 @@ class Mount:
             else:
                 default = getattr(self._plugin, "Config", lambda: None)
                 await resolve(apply(self._ctx, default() if self._config is None else self._config))
-        except Exception as error:
-            self.error = error
-            self._begin_unloading()
+        except (Exception, asyncio.CancelledError) as error:
+            if self.state is State.LOADING:  # else it was we who cancelled it
+                self.error = error
+                self._begin_unloading()
         if self.state is State.LOADING:
             self.state = State.ACTIVE
             self._kernel.wake()
@@ -118,7 +128,7 @@ class Mount:
         self._kernel.wake()
 
     async def _remove(self) -> None:
-        self._wanted = False
+        self._wanted, self.listens = False, {}
         await self.stop()
         self.state = State.DISPOSED
         self._kernel.mounts.remove(self)
@@ -158,6 +168,11 @@ class Kernel:
         """A service counts only while its plugin is active, so none is seen half loaded."""
         entry = self.services.get(ctx, key)
         return entry if entry and (not entry.mount or entry.mount.state is State.ACTIVE) else None
+
+    def absent_listener(self, ctx: Context, key: Key) -> Mount | None:
+        """A plugin that listened here, and is now reloading, waiting or broken, but not removed."""
+        inactive = (mount for mount in self.mounts if mount.state is not State.ACTIVE)
+        return next((mount for mount in inactive if mount.listens.get(key) in ctx.scopes), None)
 
     def provide(self, ctx: Context, key: Service[T], value: T) -> Effect:
         registration = self.services.add(ctx, key, value)

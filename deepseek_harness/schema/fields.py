@@ -26,10 +26,14 @@ def _plain(name: str) -> str:
 
 
 class Fields:
-    """Checks an object. Keys may differ in case and separators, or be one of `aliases`."""
+    """Checks an object. Keys may differ in case and separators, or be one of `aliases`.
+
+    With aliases, an unknown key that is false is passed over too: it asks for nothing.
+    """
 
     def __init__(self, fields: Mapping[str, Field], aliases: Mapping[str, str] | None = None):
         self._fields = fields
+        self._lenient = aliases is not None
         self._spellings = {_plain(alias): name for alias, name in (aliases or {}).items()}
         self._spellings |= {_plain(name): name for name in fields}
 
@@ -60,6 +64,8 @@ class Fields:
         """The field that `key` sets. None for a null that only says "not given"."""
         name = key if key in self._fields else self._spellings.get(_plain(key))
         if item is None and (name is None or not self._fields[name].required):
+            return None
+        if item is False and name is None and self._lenient:
             return None
         if name is None:
             raise SchemaError(f"{prefix}{key[:100]} is unknown. {nearest(key, self._fields)}")

@@ -4,7 +4,7 @@ import os
 from collections.abc import AsyncGenerator
 from contextlib import asynccontextmanager
 
-from ..boot import Layer, Runtime, bundle, compose
+from ..boot import Layer, Runtime, bundle
 from ..schema import Json
 
 
@@ -16,6 +16,6 @@ async def running(
     patch = dict(rows or {})
     if url:
         patch["model"] = {"base_url": url, "model": "test", **patch.get("model", {})}
-    async with Runtime(os.fspath(home)) as runtime:
-        await runtime.load(compose([bundle("base"), Layer("the test", patch)]).values())
+    async with Runtime(os.fspath(home), os.getcwd()) as runtime:
+        await runtime.load([bundle("base"), Layer("the test", patch)])
         yield runtime

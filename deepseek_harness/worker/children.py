@@ -41,14 +41,26 @@ def _ignore(*_: object) -> None:
     pass
 
 
-def spawn(argv: list[str], folder: str, environment: dict[str, str]) -> tuple[int, int]:
-    """Start a program with no input and no terminal. Returns its id and its output's pipe."""
+def spawn(
+    argv: list[str],
+    folder: str,
+    environment: dict[str, str],
+    stdin: int | None = None,
+    stderr: int | None = None,
+) -> tuple[int, int]:
+    """Start a program without a terminal. Returns its id and its output's pipe."""
     from subprocess import Popen  # not os.posix_spawn: portable builds of Python lack its setsid
 
     ours, theirs = os.pipe()
     try:
         process = Popen(
-            argv, stdout=theirs, stderr=theirs, cwd=folder, env=environment, start_new_session=True
+            argv,
+            stdin=stdin,
+            stdout=theirs,
+            stderr=stderr or theirs,
+            cwd=folder,
+            env=environment,
+            start_new_session=True,
         )
     except BaseException:
         os.close(ours)
@@ -80,6 +92,7 @@ def fork(work: Callable[[], bytes], *, own_session: bool) -> tuple[int, int]:
 
 class Children:
     def __init__(self, selector: selectors.BaseSelector) -> None:
+        self.allow_background = True
         self._selector = selector
         self._running: dict[int, Child] = {}
         self._owners: dict[int, str] = {}  # of every session that may still have a process
@@ -88,7 +101,10 @@ class Children:
         signal.set_wakeup_fd(theirs, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, _ignore)
         selector.register(ours, selectors.EVENT_READ, lambda: (os.read(ours, 4096), self._reap()))
-        family.adopt_orphans()
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._owners)
 
     def add(self, child: Child, owner: str) -> None:
         self._running[child.pid], self._owners[child.pid] = child, owner
@@ -124,10 +140,8 @@ class Children:
         while alive and time.monotonic() < deadline:
             time.sleep(0.005)
             alive = family.send(0, leaders, everyone)
-        for _ in range(100):  # again and again, since a process may fork while we look
-            if not (alive := alive and family.send(signal.SIGKILL, leaders, everyone)):
-                break
-            time.sleep(0.001)
+        if alive:
+            family.kill(leaders, everyone)
 
     def _read(self, child: Child) -> None:
         if child.pipe is None:
@@ -141,19 +155,23 @@ class Children:
                 child.pipe = None
 
     def _reap(self) -> None:
+        ended: list[tuple[int, int]] = []
+        childless = False
         try:
-            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                if child := self._running.pop(ended[0], None):
-                    self._finish(child, os.waitstatus_to_exitcode(ended[1]))
+            while (outcome := os.waitpid(-1, os.WNOHANG))[0]:
+                ended.append(outcome)
         except ChildProcessError:
             # With no child there is no descendant, where orphans come to us.
-            gone = [pid for pid in self._owners if family.LINUX or not family.send(0, [pid])]
-            for pid in gone:
+            childless = family.LINUX
+            for pid in [pid for pid in self._owners if childless or not family.send(0, [pid])]:
                 del self._owners[pid]
+        for pid, status in ended:
+            if child := self._running.pop(pid, None):
+                self._finish(child, os.waitstatus_to_exitcode(status), childless)
 
-    def _finish(self, child: Child, status: int) -> None:
-        if child.stopped:
-            self._end([child.pid], everyone=False)
+    def _finish(self, child: Child, status: int, childless: bool) -> None:
+        if not childless and (child.stopped or not self.allow_background):
+            self._end([child.pid], everyone=not (self.allow_background or self._running))
         # One read takes all that a pipe holds. Waiting for its end would wait for `server &`.
         self._read(child)
         child.take = _ignore

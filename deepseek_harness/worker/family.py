@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import signal
 import sys
+import time
 from contextlib import suppress
 
 TYPE_CHECKING = False
@@ -11,16 +13,37 @@ if TYPE_CHECKING:
     from collections.abc import Collection
 
 LINUX = sys.platform == "linux"
-_PR_SET_CHILD_SUBREAPER = 36
 
 
-def adopt_orphans() -> None:
-    """Become the parent of any descendant that loses its own, so that none gets out of sight."""
-    if LINUX:
-        with suppress(ImportError):
-            import ctypes
+def stand_guard() -> None:
+    """Without a namespace for processes, see to it that no command outlives the worker.
 
-            ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    The worker goes on in a child. Both adopt orphans, so that none gets out of sight, and the
+    parent only waits to end them, should the child be killed.
+    """
+    if not LINUX:
+        return
+    with suppress(ImportError):  # a Python without ctypes
+        from .linux import adopt_orphans, signal_when_parent_dies
+
+        adopt_orphans()
+        if worker := os.fork():
+            try:
+                signal.set_wakeup_fd(-1)
+                os.closerange(3, 256)
+                if os.waitpid(worker, 0)[1]:
+                    kill((), everyone=True)
+            finally:
+                os._exit(0)
+        adopt_orphans()
+        signal_when_parent_dies(signal.SIGTERM)
+
+
+def kill(leaders: Collection[int], everyone: bool) -> None:
+    for _ in range(100):  # again and again, since a process may fork while we look
+        if not send(signal.SIGKILL, leaders, everyone):
+            return
+        time.sleep(0.001)
 
 
 def send(number: int, leaders: Collection[int], everyone: bool = False) -> bool:

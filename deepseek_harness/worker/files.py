@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 MAX_FILE_BYTES = 64 << 20
 """For editing. `read_lines` takes a file of any size."""
 MAX_LINE_CHARACTERS = 2000
+CUT = f"[line cut after {MAX_LINE_CHARACTERS} characters]"
 _BLOCK = 1 << 16
 
 
@@ -75,7 +76,11 @@ def read_lines(path: str, offset: int, limit: int, encoding: str) -> dict[str, A
                 start = max(offset - 1 - total, 0)
                 total += len(lines)
                 for line in lines[start : start + limit - len(window)] if room >= 0 else ():
-                    line = line if len(line) <= MAX_LINE_CHARACTERS else _cut(line)
+                    line = (
+                        line
+                        if len(line) <= MAX_LINE_CHARACTERS
+                        else line[:MAX_LINE_CHARACTERS] + CUT
+                    )
                     if (room := room - len(line.encode()) - 8) >= 0:  # 8 for its number
                         window.append(line)
                 if size > MAX_FILE_BYTES and total >= offset + len(window):
@@ -95,14 +100,10 @@ def _batches(reader: io.TextIOWrapper) -> Iterator[list[str]]:
             block = reader.readline(_BLOCK)
 
 
-def _cut(line: str) -> str:
-    return f"{line[:MAX_LINE_CHARACTERS]} [line cut after {MAX_LINE_CHARACTERS} characters]"
-
-
 def write(path: str, stamp: str | None, data: bytes) -> dict[str, str]:
     """Replace the file if it still has `stamp`. With no stamp, create it."""
-    if path.endswith("/"):
-        raise Fault(f"{path} names a folder. Give the name of a file.")
+    if not os.path.basename(path):
+        raise Fault(f"{path!r} names a folder. Give the name of a file.")
     real = os.path.realpath(path)  # a link stays a link, and its target changes
     if stamp is None:
         if os.path.lexists(real):

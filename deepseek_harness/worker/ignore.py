@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import os
 import re
 from itertools import groupby
 
 from .faults import Fault
+from .fence import has_git
 from .files import open_regular
 from .text import plain_text
 from .wildcards import Wildcards
@@ -26,7 +26,7 @@ class Rules:
 
 def rules_in(folder: str, inherited: list[Rules]) -> list[Rules]:
     """The rules that hold in `folder` (absolute, with a final slash), the strongest first."""
-    if os.path.lexists(folder + ".git"):  # another repository starts afresh
+    if has_git(folder):  # another repository starts afresh
         inherited = _read(folder, ".git/info/exclude")
     return _read(folder, ".gitignore") + inherited
 

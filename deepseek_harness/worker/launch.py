@@ -11,18 +11,29 @@ from importlib.util import find_spec
 
 MODULES = (
     "children",
+    "commands",
     "faults",
     "family",
+    "fence",
     "files",
     "frames",
     "grep",
     "ignore",
+    "landlock",
+    "linux",
     "literals",
     "main",
+    "mounts",
+    "namespaces",
     "output",
+    "sandbox",
     "search",
+    "seccomp",
+    "sockets",
     "text",
+    "undo",
     "walk",
+    "watch",
     "wildcards",
 )
 
@@ -54,12 +65,12 @@ _INHERITED = ("HOME", "PATH", "TMPDIR", "LANG", "LC_ALL", "LC_CTYPE", "LD_LIBRAR
 class Launched:
     """A worker that waits for its first request. It ends when `channel` closes."""
 
-    def __init__(self, python: str | None = None) -> None:
+    def __init__(self, python: str | None = None, wrapper: tuple[str, ...] = ()) -> None:
         """Another `python` than ours is sent source, since it cannot read our bytecode."""
         self.channel, theirs = socket.socketpair()
         with theirs:
             self.process = subprocess.Popen(
-                [python or sys.executable, "-I", "-S", "-W", "ignore", "-c", _BOOTSTRAP],
+                [*wrapper, python or sys.executable, "-I", "-S", "-W", "ignore", "-c", _BOOTSTRAP],
                 stdin=theirs.fileno(),
                 stdout=theirs.fileno(),
                 stderr=subprocess.PIPE,

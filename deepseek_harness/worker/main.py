@@ -11,8 +11,12 @@ from contextlib import suppress
 
 from . import files, frames
 from .children import Child, Children, fork, spawn
+from .commands import Streams, shell_argv, temporary_variables
+from .family import stand_guard
 from .faults import Fault, report
+from .fence import WRITE, ancestors, has_git, lineage
 from .output import Capture, Scratch
+from .sandbox import Sandbox
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,7 +27,6 @@ if TYPE_CHECKING:
 
 _SLOW_FILE_BYTES = 4 << 20
 _FORK_SECONDS = 27
-_MAX_ARGUMENT_BYTES = 100_000  # Linux refuses one argument of more than 128 KB
 
 
 class Request:
@@ -58,45 +61,66 @@ class Worker:
         self.children = Children(self._selector)
         self._cancellable: dict[int, Child] = {}
         self._workspace = "/"
+        self._sandbox: Sandbox | None = None
+        self._commands = 0
 
     def run(self) -> None:
         while True:
             for key, _ in self._selector.select(self.children.enforce_deadlines()):
                 key.data()
 
-    def do_open(self, request: Request, workspace: str) -> None:
-        from .walk import lineage
-
+    def do_open(self, request: Request, workspace: str, plan: Json | None) -> None:
+        """With a plan, confine this process for good. Nothing else is served before."""
         os.chdir(workspace)
         self._workspace = workspace = os.getcwd()
         self._scratch = Scratch(workspace)
         folders = [folder for folder in os.get_exec_path() if os.path.isabs(folder)]
         shells = (os.path.join(folder, "bash") for folder in (*folders, "/bin"))
         self._shell = next((shell for shell in shells if os.access(shell, os.X_OK)), "/bin/sh")
-        place = {"workspace": workspace, "folders": lineage(workspace)}
-        request.succeed({**place, "platform": os.uname().sysname, "shell": self._shell})
+        place: Json = {"workspace": workspace, "folders": lineage(workspace), "shell": self._shell}
+        place |= {"platform": os.uname().sysname, "repository": has_git(place["folders"][0])}
+        if plan:
+            self._sandbox = sandbox = Sandbox(plan, workspace, self._scratch.path)
+            self.children.allow_background = sandbox.allows_background
+            place |= {"layers": sandbox.layers, "lacks": sandbox.lacks}
+            place["temporary"] = sandbox.temporary
+        else:
+            stand_guard()
+        os.chdir(workspace)
+        request.succeed(place)
+
+    def do_locate(self, request: Request, path: str) -> None:
+        fence = self._sandbox and self._sandbox.fence
+        real, access = fence.locate(path) if fence else (os.path.realpath(path), WRITE)
+        there = next(above for above in ancestors(real) if os.path.exists(above))
+        names = {"path": real, "spelled": os.path.abspath(path), "existing": there}
+        request.succeed({**names, "access": access})
 
     def do_read(self, request: Request, path: str) -> None:
+        self._require_readable(path)
         request.succeed(*files.read(path))
 
     def do_read_lines(self, request: Request, path: str, **options: Any) -> None:
+        self._require_readable(path)
         if os.stat(path).st_size > _SLOW_FILE_BYTES:
             self._fork(request, lambda: files.read_lines(path, **options))
         else:
             request.succeed(files.read_lines(path, **options))
 
     def do_write(self, request: Request, path: str, stamp: str | None) -> None:
+        if self._sandbox:
+            self._sandbox.fence.require_writable(path)
         request.succeed(files.write(path, stamp, request.payload))
 
     def do_glob(self, request: Request, **arguments: Any) -> None:
         from .search import glob
 
-        self._fork(request, lambda: glob(**arguments))
+        self._fork(request, lambda: glob(self._sandbox and self._sandbox.fence, **arguments))
 
     def do_grep(self, request: Request, **arguments: Any) -> None:
         from .search import grep
 
-        self._fork(request, lambda: grep(**arguments))
+        self._fork(request, lambda: grep(self._sandbox and self._sandbox.fence, **arguments))
 
     def do_clip(self, request: Request) -> None:
         capture = Capture(self._scratch)
@@ -106,18 +130,22 @@ class Worker:
     def do_run(
         self, request: Request, command: str, path: str, timeout: float, environment: dict[str, str]
     ) -> None:
-        capture = Capture(self._scratch)
-        argv = [self._shell, "-c", command]
-        if len(script := command.encode()) > _MAX_ARGUMENT_BYTES:
-            name, file = self._scratch.create("command")
-            with file:
-                file.write(script)
-            argv = [self._shell, name]
+        """A payload is the command's input. Its errors then come apart from its output."""
+        sandbox, capture, notes = self._sandbox, Capture(self._scratch), list[str]()
+        if sandbox:
+            notes += sandbox.before_command(self._commands > 0, self.children.busy)
+            environment = {**environment, **temporary_variables(sandbox.temporary)}
+        streams = Streams(self._scratch, request.payload)
 
         def finish(status: int, stopped: bool) -> None:
-            request.succeed({"output": capture.finish(), "status": status, "timed_out": stopped})
+            self._commands -= 1
+            texts = {"output": capture.finish(), "errors": streams.finish()}
+            notes.extend(sandbox.after_command() if sandbox else ())
+            request.succeed({**texts, "status": status, "timed_out": stopped, "notes": notes})
 
-        self._watch(request, spawn(argv, path, environment), timeout, capture.add, finish)
+        started = spawn(shell_argv(self._shell, command), path, environment, *streams.descriptors)
+        self._commands += 1
+        self._watch(request, started, timeout, capture.add, finish)
 
     def do_cancel(self, request: Request, id: int) -> None:
         if child := self._cancellable.get(id):
@@ -127,6 +155,10 @@ class Worker:
     def do_release(self, request: Request) -> None:
         self.children.release(request.owner)
         request.succeed(None)
+
+    def _require_readable(self, path: str) -> None:
+        if self._sandbox:
+            self._sandbox.fence.require_readable(path)
 
     def _fork(self, request: Request, work: Callable[[], object]) -> None:
         """Run slow work in a child, where it can be killed and delays no other request."""
@@ -157,7 +189,10 @@ class Worker:
     ) -> None:
         def finished(status: int, stopped: bool) -> None:
             del self._cancellable[request.id]
-            finish(status, stopped)
+            try:
+                finish(status, stopped)
+            except Exception as error:
+                request.answer(report(error))
 
         child = self._cancellable[request.id] = Child(*started, timeout, take, finished)
         self.children.add(child, request.owner)

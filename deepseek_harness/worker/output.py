@@ -7,6 +7,8 @@ import stat
 from binascii import crc32
 from contextlib import suppress
 
+from .faults import Fault
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import io
@@ -23,30 +25,50 @@ class Scratch:
     """A workspace's private temporary folder."""
 
     def __init__(self, workspace: str) -> None:
-        self._base = os.path.join(os.environ.get("TMPDIR") or "/tmp", f"dshpy-{os.getuid()}")
-        self.path = os.path.join(self._base, f"{crc32(os.fsencode(workspace)):08x}")
+        self.path = os.path.join(_private_folder(), f"{crc32(os.fsencode(workspace)):08x}")
+        os.makedirs(self.path, 0o700, exist_ok=True)
 
-    def create(self, kind: str) -> tuple[str, io.BufferedWriter]:
+    def create(self, *, named: bool = True) -> tuple[str, io.BufferedRandom]:
         """A new file. The oldest ones make room for it."""
-        os.makedirs(self._base, 0o700, exist_ok=True)
-        status = os.lstat(self._base)
-        if status.st_uid != os.getuid() or status.st_mode & 0o77 or stat.S_ISLNK(status.st_mode):
-            raise PermissionError(f"{self._base} is not a private folder")
-        folder = os.path.join(self.path, "dshpy-output")
+        folder, name = os.path.join(self.path, "dshpy-output"), f"{os.urandom(4).hex()}.txt"
         os.makedirs(folder, exist_ok=True)
-        _prune(folder)
-        path = os.path.join(folder, f"{kind}-{os.urandom(4).hex()}.txt")
-        return path, open(path, "xb")
+        # Confined commands can write here, and must not steer an unconfined worker by a link.
+        inside = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        try:
+            _prune(inside)
+            descriptor = os.open(name, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=inside)
+            if not named:
+                os.unlink(name, dir_fd=inside)
+        finally:
+            os.close(inside)
+        return os.path.join(folder, name), open(descriptor, "r+b")
 
 
-def _prune(folder: str) -> None:
+def _private_folder() -> str:
+    """The same one each time, unless another user has taken its name."""
+    names = f"dshpy-{os.getuid()}", f"dshpy-{os.getuid()}-{os.urandom(6).hex()}"
+    for base in filter(None, (os.environ.get("TMPDIR"), "/tmp", "/var/tmp")):
+        for path in (os.path.join(os.path.realpath(base), name) for name in names):
+            with suppress(OSError):
+                with suppress(FileExistsError):
+                    os.mkdir(path, 0o700)
+                status = os.lstat(path)
+                if (
+                    status.st_uid == os.getuid()
+                    and status.st_mode & ~0o7000 == stat.S_IFDIR | 0o700
+                ):
+                    return path
+    raise Fault("There is no temporary space. Set TMPDIR to a writable folder.")
+
+
+def _prune(folder: int) -> None:
     room = MAX_FOLDER_BYTES - MAX_SPILL_BYTES
     with suppress(OSError):  # another worker may be pruning too
-        files = [(entry.stat(follow_symlinks=False), entry.path) for entry in os.scandir(folder)]
-        for status, path in sorted(files, key=lambda file: -file[0].st_mtime):
+        files = [(os.lstat(name, dir_fd=folder), name) for name in os.listdir(folder)]
+        for status, name in sorted(files, key=lambda file: -file[0].st_mtime):
             room -= max(status.st_size, _MIN_FILE_COST)
             if room < 0:
-                os.unlink(path)
+                os.unlink(name, dir_fd=folder)
 
 
 class Capture:
@@ -54,7 +76,7 @@ class Capture:
         self._scratch = scratch
         self._head = self._tail = b""
         self._size = 0
-        self._file: io.BufferedWriter | None = None
+        self._file: io.BufferedRandom | None = None
         self._whereabouts = ""
 
     def add(self, data: bytes) -> None:
@@ -81,7 +103,7 @@ class Capture:
     def _spill(self, data: bytes) -> None:
         try:
             if not self._whereabouts:
-                self._path, self._file = self._scratch.create("output")
+                self._path, self._file = self._scratch.create()
                 self._whereabouts = f"All of it is in {self._path}"
                 self._file.write(self._head)
             if self._file:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import marshal
 import os
+import re
 import signal
 import time
 from contextlib import contextmanager
@@ -11,15 +12,19 @@ from functools import partial
 
 from .children import fork
 from .faults import Fault
+from .fence import HIDE, Fence
 from .files import open_regular
 from .grep import Matcher
+from .text import SNIFF_BYTES, Encoding
 from .walk import walk
-from .wildcards import Wildcards, expand_braces, is_literal
+from .wildcards import Wildcards, expand_braces
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Generator, Iterator
     from typing import Any
+
+    from .walk import Filter
 
     Hit = tuple[int, int, bool, str]  # the file's place in the list, line number, is a match, text
     Share = tuple[list[Hit], list[str], list[str]]  # hits, unreadable files, other problems
@@ -49,21 +54,24 @@ def _until(deadline: float, problems: list[str]) -> Generator[None]:
         signal.setitimer(signal.ITIMER_REAL, 0)
 
 
-def glob(pattern: str, path: str, limit: int, seconds: float) -> dict[str, Any]:
-    *folders, rest = os.path.expanduser(pattern).split("/")
-    fixed = 0  # leading folders without wildcards say where to start
-    while fixed < len(folders) and is_literal(folders[fixed]) and "{" not in folders[fixed]:
-        fixed += 1
-    if folders:
-        rest = "/".join(["", *folders[fixed:], rest or "**"])
+def glob(
+    fence: Fence | None, pattern: str, path: str, limit: int, seconds: float
+) -> dict[str, Any]:
     _require_folder(path)
-    top = os.path.join(path, "".join(f"{folder}/" for folder in folders[:fixed]))
+    top, (*folders, name) = path, os.path.expanduser(pattern).split("/")
+    anchored = bool(folders)
+    # Leading folders say where to start. One that exists is no pattern, though it be `[id]`.
+    while folders and os.path.isdir(inner := os.path.join(top, folders[0] + "/")):
+        top, folders = inner, folders[1:]
+    skipped = _skipper(fence, top, [])
+    if anchored and not folders and os.path.isfile(exact := os.path.join(top, name)):
+        return _found([_brief(os.path.abspath(exact))], False, [], [])
+    wanted = _chooser(["/".join([""] * anchored + [*folders, name or "**"])], [top])
     files: list[str] = []
     unreadable: list[str] = []
     problems: list[str] = []
     with _until(time.monotonic() + seconds, problems):
-        wanted = Wildcards(expand_braces(rest))
-        for file in walk(top, wanted, unreadable) if os.path.isdir(top) else ():
+        for file in walk(top, wanted, skipped, unreadable):
             files.append(_brief(file))
             if len(files) > limit:
                 break
@@ -71,9 +79,11 @@ def glob(pattern: str, path: str, limit: int, seconds: float) -> dict[str, Any]:
 
 
 def grep(
+    fence: Fence | None,
     pattern: str,
     path: str,
     include: list[str],
+    exclude: list[str],
     ignore_case: bool,
     context: int,
     files_only: bool,
@@ -88,7 +98,7 @@ def grep(
     unreadable: list[str] = []
     problems: list[str] = []
     with _until(deadline - seconds / 2, problems):
-        files.extend(_candidates(path, include, unreadable))
+        files.extend(_candidates(path, include, _skipper(fence, path, exclude), unreadable))
 
     def search(start: int, step: int) -> Share:
         share: Share = [], [], []
@@ -102,17 +112,58 @@ def grep(
         unreadable += share[1]
         problems += share[2]
     kept = list(_first(limit, iter(sorted(hits))))
+    if last := next((hit for hit in reversed(kept) if hit[2]), None):  # not the next one's context
+        kept = [hit for hit in kept if hit[:2] <= (last[0], last[1] + context)]
+    problems += ["No file fits `include`."] * (bool(include) and not files)
     lines = [_brief(files[hit[0]]) + ("" if files_only else _line(*hit[1:])) for hit in kept]
     return _found(lines, len(kept) < len(hits), unreadable, problems)
 
 
-def _candidates(path: str, include: list[str], unreadable: list[str]) -> Iterator[str]:
+def _skipper(fence: Fence | None, top: str, exclude: list[str]) -> Filter:
+    """What a search below `top` must pass over. Raises Fault if that includes `top`."""
+    hidden = set(fence.having(HIDE) if fence else ())
+    excluded = Wildcards(exclude) if exclude else None
+    if fence:
+        fence.require_readable(top)
+
+    def skipped(folder: str, name: str) -> bool:
+        if folder + name in hidden or (excluded and excluded.match(folder, name)):
+            return True
+        return bool(fence and folder.startswith("/proc/") and fence.hides(folder + name))
+
+    real = os.path.join(os.path.realpath(top), "")
+    needed = excluded or real.startswith("/proc/") or any(p.startswith(real) for p in hidden)
+    return skipped if needed else None
+
+
+def _candidates(
+    path: str, include: list[str], skipped: Filter, unreadable: list[str]
+) -> Iterator[str]:
     if not os.path.isdir(path):
-        open_regular(path).close()
+        with open_regular(path) as file:
+            if Encoding(file.read(SNIFF_BYTES)).binary:
+                raise Fault(f"{path} is a binary file. Search it with a command.")
         return iter([os.path.abspath(path)])
-    patterns = [each.removeprefix(".") if each.startswith("./") else each for each in include]
-    patterns = [each for pattern in patterns for each in expand_braces(pattern)]
-    return walk(path, Wildcards(patterns) if patterns else None, unreadable)
+    return walk(path, _chooser(include, [path, "."]) if include else None, skipped, unreadable)
+
+
+def _chooser(patterns: list[str], bases: list[str]) -> Filter:
+    """A pattern with a slash starts at any of `bases`. One that begins with `!` leaves out."""
+    prefixes = [re.sub(r"([*?[\\])", r"\\\1", os.path.realpath(base).rstrip("/")) for base in bases]
+
+    def compiled(patterns: list[str]) -> Wildcards:
+        plain = [
+            re.sub("/$", "/**", each) for pattern in patterns for each in expand_braces(pattern)
+        ]
+        paths = [re.sub(r"^\.?/", "", each) for each in plain if "/" in each]
+        names = [each for each in plain if each and "/" not in each]
+        return Wildcards(names + [f"{prefix}/{each}" for prefix in prefixes for each in paths])
+
+    taken = compiled([each for each in patterns if each[0] != "!"] or ["*"])
+    if not (negated := [each[1:] for each in patterns if each[0] == "!"]):
+        return taken.match
+    left_out = compiled(negated)
+    return lambda folder, name: taken.match(folder, name) and not left_out.match(folder, name)
 
 
 def _hits(

@@ -49,6 +49,6 @@ def with_lf(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def plain_text(data: bytes) -> str:
+def plain_text(data: bytes, setting: str = "utf-8") -> str:
     """A file that a person saved, for reading only."""
-    return with_lf(shown(Encoding(data).decode(data)))
+    return with_lf(shown(Encoding(data, setting).decode(data)))

@@ -4,31 +4,30 @@ from __future__ import annotations
 
 import os
 
+from .fence import lineage
 from .ignore import Rules, is_ignored, rules_in
-from .wildcards import Wildcards
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Callable, Iterator
+
+    Filter = Callable[[str, str], bool] | None  # is given a folder and a name
 
 
-def lineage(folder: str, stop: str | None = None) -> list[str]:
-    """From the repository's root down to `folder`. Outside one, from `stop`, if it is above."""
-    folders = [folder]
-    while not os.path.lexists(os.path.join(folders[0], ".git")):
-        parent = os.path.dirname(folders[0])
-        if parent == folders[0]:
-            return folders[folders.index(stop) :] if stop and stop in folders else [folder]
-        folders.insert(0, parent)
-    return folders
-
-
-def walk(top: str, wanted: Wildcards | None, unreadable: list[str]) -> Iterator[str]:
+def walk(top: str, wanted: Filter, skipped: Filter, unreadable: list[str]) -> Iterator[str]:
     """Absolute paths in a stable order: a folder's files by name, then its folders."""
     top = os.path.realpath(top)
-    inherited: list[Rules] = []
+    inherited: list[Rules] | None = []
     for folder in lineage(top, os.getcwd())[:-1]:
         inherited = rules_in(os.path.join(folder, ""), inherited)
+    if top != os.getcwd() and not any(_walk(top, inherited, None, skipped, [])):
+        inherited = None  # all of it is ignored, and yet it was asked for by name
+    return _walk(top, inherited, wanted, skipped, unreadable)
+
+
+def _walk(
+    top: str, inherited: list[Rules] | None, wanted: Filter, skipped: Filter, unreadable: list[str]
+) -> Iterator[str]:
     top = os.path.join(top, "")
     unvisited = [(top, inherited)]
     while unvisited:
@@ -39,13 +38,17 @@ def walk(top: str, wanted: Wildcards | None, unreadable: list[str]) -> Iterator[
             unreadable.append(folder)
             continue
         if ".gitignore" in files or ".git" in folders or ".git" in files:
-            rules = rules_in(folder, rules)
+            rules = None if rules is None else rules_in(folder, rules)
             files, folders = ([n for n in names if n != ".git"] for names in (files, folders))
         if wanted:
-            files = [name for name in files if wanted.match(folder[len(top) - 1 :], name)]
+            files = [name for name in files if wanted(folder, name)]
         if rules:
             files = [name for name in files if not is_ignored(rules, folder, name, False)]
             folders = [name for name in folders if not is_ignored(rules, folder, name, True)]
+        if skipped:
+            files, folders = (
+                [n for n in names if not skipped(folder, n)] for names in (files, folders)
+            )
         yield from [folder + name for name in sorted(files)]
         unvisited += [(f"{folder}{name}/", rules) for name in sorted(folders, reverse=True)]
 

@@ -13,9 +13,13 @@ _SPECIAL = re.compile(r"[*?[\\]")
 _CLASSES = {
     "alnum": "0-9A-Za-z",
     "alpha": "A-Za-z",
+    "ascii": r"\x00-\x7f",
     "blank": r" \t",
+    "cntrl": r"\x00-\x1f\x7f",
     "digit": "0-9",
+    "graph": "!-~",
     "lower": "a-z",
+    "print": " -~",
     "punct": r"!-/:-@\[-`{-~",
     "space": r"\s",
     "upper": "A-Z",
@@ -31,7 +35,7 @@ def without_posix_classes(pattern: str) -> str:
 
 def expand_braces(pattern: str) -> list[str]:
     """`*.{c,h}` gives `*.c` and `*.h`."""
-    if not (group := re.search(r"(?<!\\)\{([^{}]*,[^{}]*)\}", pattern)):
+    if not (group := re.search(r"(?<!\\)\{([^{}]+)\}", pattern)):
         return [pattern]
     before, after = pattern[: group.start()], pattern[group.end() :]
     return [each for word in group[1].split(",") for each in expand_braces(before + word + after)]

@@ -8,14 +8,16 @@ import sys
 import tempfile
 from pathlib import Path
 
-from ...boot import Layer, bundle, compose
+from ...boot import Layer, bundle
 from ...core.agents import AGENTS
 from ...schema import Json
 from ...worker.launch import Launched
+from .output import Output
 from .run import conclude, one_turn
 from .startup import started
 
 TASK = "Fix the failing test."
+TESTS = f"{shlex.quote(sys.executable)} -B -m unittest"
 
 PROJECT = {
     "stats.py": """\
@@ -60,24 +62,24 @@ def main(options: argparse.Namespace, spares: list[Launched]) -> int:
 
 async def _play(home: str, workspace: str, spares: list[Launched]) -> int:
     model = {"plugin": "builtin.models.scripted", "model": "demo", "replies": _script()}
-    rows = compose([bundle("base"), Layer("the demo", {"model": model})])
-    async with started(home, rows.values(), spares) as runtime:
+    rules = {"allow": [f"bash({TESTS})"]}  # for machines that cannot confine commands
+    layers = [bundle("base"), Layer("the demo", {"model": model, "approvals": rules})]
+    async with started(home, workspace, layers, spares) as runtime:
         agent = await runtime.ctx.get(AGENTS).open(workspace, session_id="demo")
-        return conclude(await one_turn(runtime.ctx, agent, TASK))
+        return conclude(await one_turn(runtime.ctx, agent, TASK), Output())
 
 
 def _script() -> list[Json]:
     def step(expect: str, text: str, tool: str | None = None, **arguments: str) -> Json:
         return {"expect": expect, "text": text, "tool": tool, "arguments": arguments}
 
-    tests = f"{shlex.quote(sys.executable)} -B -m unittest"
     diagnosis = "An even count has two middle values, and this takes only the upper one."
     report = "Fixed median() in stats.py: for an even count it now averages the two middle values."
     return [
-        step(TASK, "First, the tests.", "bash", command=tests),
+        step(TASK, "First, the tests.", "bash", command=TESTS),
         step("3 != 2.5", "test_even gets 3, not 2.5.", "grep", pattern=r"def median\("),
         step("stats.py:1:", "", "read", file_path="stats.py"),
         step("middle", diagnosis, "edit", file_path="stats.py", old_string=FAULT, new_string=FIX),
-        step("Edited", "", "bash", command=tests),
+        step("Edited", "", "bash", command=TESTS),
         step("\nOK", f"{report} Both tests pass."),
     ]

@@ -8,9 +8,10 @@ from importlib import import_module
 
 from ... import __version__
 from ...core.errors import HarnessError
+from ...core.permissions import MODES
 from ...kernel import describe, log
 from ...worker.launch import Launched
-from .screen import harmless
+from .screen import Screen, harmless
 
 
 def run_command(argv: list[str], spares: list[Launched]) -> int:
@@ -18,7 +19,7 @@ def run_command(argv: list[str], spares: list[Launched]) -> int:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
     parser = _parser()
-    options = parser.parse_args(argv)
+    options = _parse(parser, argv)
     if options.command is None:
         parser.print_help(sys.stderr)
         return 2
@@ -32,6 +33,17 @@ def run_command(argv: list[str], spares: list[Launched]) -> int:
     except Exception as error:
         log.exception("Internal error: %s. Run again with --debug for details.", describe(error))
         return 1
+
+
+def _parse(parser: argparse.ArgumentParser, argv: list[str]) -> argparse.Namespace:
+    """A task's words may stand among the flags. An unknown flag's value may be a key."""
+    options, rest = parser.parse_known_args(argv)
+    unknown = [word.partition("=")[0] for word in rest if word.startswith("-") and word != "-"]
+    if unknown or (rest and "task" not in options):
+        parser.error(f"unknown flag {unknown[0]}" if unknown else "too many arguments")
+    if rest:
+        options.task += rest
+    return options
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -50,7 +62,13 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("task", nargs="*", metavar="TASK", help="read from stdin if left out")
     run.add_argument("--json", action="store_true", help="print the session's events as JSON Lines")
     _add_session_flags(run)
-    _add_model_flags(run)
+    doctor = command("doctor", "Show what the sandbox really enforces here.")
+    for each in (run, doctor):
+        _add_settings_flags(each)
+        _add_model_flags(each)
+    trust = command("trust", "Review this folder's own settings, and let them take effect.")
+    trust.add_argument("--yes", action="store_true", help="do not ask")
+    trust.add_argument("--revoke", action="store_true", help="take the trust back")
     command("demo", "Watch a scripted model fix a small project. Needs no key.")
     return parser
 
@@ -61,9 +79,14 @@ def _add_session_flags(parser: argparse.ArgumentParser) -> None:
     which.add_argument(
         "--continue", dest="resume", action="store_true", help="resume this folder's latest session"
     )
-    parser.add_argument(
-        "--patch", action="append", default=[], metavar="FILE", help="TOML rows to add or replace"
-    )
+
+
+def _add_settings_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--patch", action="append", default=[], metavar="FILE", help="TOML rows to add or replace")
+    add("--permission", choices=MODES, help="what the model may do unasked")
+    add("--allow", action="append", metavar="RULE", help="say yes in advance: 'bash(git commit *)'")
+    add("--max-steps", type=int, metavar="N", help="the most steps in a turn (default 1000)")
 
 
 def _add_model_flags(parser: argparse.ArgumentParser) -> None:
@@ -87,7 +110,8 @@ class _Formatter(logging.Formatter):
 
     def format(self, record: logging.LogRecord) -> str:
         text = super().format(record) if self._debug else record.getMessage()
-        return harmless(f"dshpy: {text}")
+        clear = "\r\x1b[K" * Screen(sys.stderr).live  # a status line may be showing
+        return clear + harmless(f"dshpy: {text}")
 
 
 def _show_warnings(debug: bool) -> None:

@@ -2,17 +2,21 @@
 
 import asyncio
 import itertools
+import shlex
 import sys
 import time
 from contextlib import suppress
 
 from ...core.agents import LOGGED, Agent, Logged, TurnResult
+from ...core.approvals import ASK, Answer, Question
 from ...core.events import Event
 from ...core.messages import Message, Reasoning, Text, ToolCall, parse_arguments
 from ...core.secrets import SECRETS
 from ...core.steps import LIVE, Live
 from ...core.stream import BlockStart, Delta
+from ...core.world import Place
 from ...kernel import Context
+from .asking import ask, can_ask
 from .screen import DIM, RED, YELLOW, Screen, fit
 
 _FRAME_SECONDS = 0.1
@@ -20,8 +24,11 @@ _SUBJECTS = ("command", "pattern", "file_path", "path")
 
 
 class Progress:
-    def __init__(self, ctx: Context, agent: Agent) -> None:
+    def __init__(self, ctx: Context, agent: Agent, place: Place | None) -> None:
         self._agent = agent
+        self._mode = [place.mode] if place else []
+        self._asking = False
+        self._rules: list[str] = []  # that would answer the last question
         self._screen = Screen(sys.stderr)
         self._secrets = ctx.get(SECRETS)
         self._began = time.monotonic()
@@ -29,6 +36,11 @@ class Progress:
         self._activity, self._tail = "waiting for the model", ""
         self._animation: asyncio.Task[None] | None = None
         ctx.on(LOGGED, self._on_event)
+        if place and place.gaps:
+            layers = ", ".join(place.layers) or "none"
+            self._screen.line(f"Sandbox: {layers}. {' '.join(place.gaps)}", YELLOW)
+        if can_ask():
+            ctx.on(ASK, self._ask)
         if self._screen.live:
             ctx.on(LIVE, self._on_stream)
             self._animation = ctx.spawn(self._animate())
@@ -45,7 +57,7 @@ class Progress:
         tokens = f"{sent:,} tokens in, {cached}, {usage.output:,} out"
         steps = f"{result.steps} step{'s' * (result.steps != 1)}"
         counted = tokens if sum(usage) else "no token counts"
-        parts = steps, counted, f"{seconds:.1f} s", f"session {self._agent.session.id}"
+        parts = steps, counted, f"{seconds:.1f} s", *self._mode, f"session {self._agent.session.id}"
         self._screen.line(" · ".join(parts), DIM)
 
     def _on_event(self, logged: Logged) -> None:
@@ -60,10 +72,22 @@ class Progress:
             self._running[data["callId"]] = _title(data["name"], data["arguments"]), event.time
         elif event.type == "tool/result":
             self._show_result(event)
+        elif event.type == "approval/asked":
+            self._rules = data["rules"]
+        elif event.type == "approval/decided" and data["outcome"] == "unavailable" and self._rules:
+            flags = " ".join(f"--allow {shlex.quote(rule)}" for rule in self._rules)
+            self._screen.line(f"To allow the next call in advance: {flags}", YELLOW)
         elif event.type == "llm/retry":
             plan = f"Retry {data['retry']} of {data['retries']} in {data['delayMs'] / 1000:.1f} s."
             self._screen.line(f"{data['error']['message']} {plan}", YELLOW)
             self._activity, self._tail = "waiting to try again", ""
+
+    async def _ask(self, question: Question) -> Answer | None:
+        self._asking = True
+        try:
+            return await ask(self._screen, question)
+        finally:
+            self._asking = False
 
     def _show_result(self, event: Event) -> None:
         result = Message.from_json(event.data["message"], "tool")
@@ -97,7 +121,8 @@ class Progress:
             lead = f"{spinner} {time.monotonic() - self._began:.0f} s · {calls or self._activity}"
             room = self._screen.columns - len(lead) - 4
             tail = fit(self._tail, room, keep_end=True) if room > 0 and not calls else ""
-            self._screen.status(f"{lead}: {tail}" if tail else lead)
+            if not self._asking:
+                self._screen.status(f"{lead}: {tail}" if tail else lead)
             await asyncio.sleep(_FRAME_SECONDS)
 
 

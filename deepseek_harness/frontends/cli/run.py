@@ -4,19 +4,20 @@ import argparse
 import asyncio
 import os
 import signal
+import stat
 import sys
-from collections.abc import Generator
-from contextlib import contextmanager
 
-from ...core.agents import AGENTS, LOGGED, Agent, Logged, TurnResult
+from ...core.agents import AGENTS, LOGGED, Agent, TurnResult
 from ...core.errors import ConfigError
+from ...core.permissions import PERMISSIONS
 from ...core.sessions import SESSIONS
+from ...core.world import WORLD
 from ...kernel import Context, log
 from ...worker.launch import Launched
 from ...worker.text import plain_text
+from .output import Output
 from .progress import Progress
-from .screen import harmless
-from .startup import configured
+from .startup import configured, current_folder
 
 MAX_TASK_BYTES = 16 << 20
 _STATUS = {"completed": 0, "aborted": 130}
@@ -27,13 +28,17 @@ def main(options: argparse.Namespace, spares: list[Launched]) -> int:
 
 
 def _task(words: list[str]) -> str:
-    task = " ".join(words)
-    if words == ["-"] or (not words and sys.stdin and not sys.stdin.isatty()):
+    piped = bool(sys.stdin) and not sys.stdin.isatty()
+    task = " ".join(word for word in words if word != "-")
+    if "-" in words or (piped and not words):
         data = sys.stdin.buffer.read(MAX_TASK_BYTES + 1)
         if len(data) > MAX_TASK_BYTES:
             limit = f"The task is larger than {MAX_TASK_BYTES >> 20} MB"
             raise ConfigError(f"{limit}. Put the material in a file, and name that in the task.")
-        task = plain_text(data)
+        task += f"\n\n{plain_text(data)}"
+    elif piped and (stat.S_ISFIFO((status := os.fstat(0)).st_mode) or status.st_size):
+        # Reading it unasked would hang on a pipe that stays open, and eat a shell loop's input.
+        log.warning("Standard input is not read. To add it to the task, give - as well.")
     if not task.strip():
         raise ConfigError('No task was given. Try: dshpy run "fix the failing test"')
     return task.strip()
@@ -41,18 +46,17 @@ def _task(words: list[str]) -> str:
 
 async def _run(options: argparse.Namespace, task: str, spares: list[Launched]) -> int:
     async with configured(options, spares) as runtime:
-        agent = await _open(runtime.ctx, options)
+        agent, output = await _open(runtime.ctx, options), Output()
         if options.json:
-            runtime.ctx.within(agent.ctx).on(LOGGED, _print_event)
+            runtime.ctx.within(agent.ctx).on(LOGGED, output.event)
+        if options.permission:
+            await runtime.ctx.get(PERMISSIONS).set_mode(agent, options.permission)
         result = await one_turn(runtime.ctx, agent, task)
-        return conclude(result, quiet=options.json)
+        return conclude(result, output, quiet=options.json)
 
 
 async def _open(ctx: Context, options: argparse.Namespace) -> Agent:
-    try:
-        here = os.getcwd()
-    except FileNotFoundError:
-        raise ConfigError("The current folder no longer exists. Change to another.") from None
+    here = current_folder()
     agents, session_id = ctx.get(AGENTS), options.session
     route = agents.default_route()
     if options.resume and not (session_id := ctx.get(SESSIONS).latest(here)):
@@ -69,7 +73,8 @@ async def _open(ctx: Context, options: argparse.Namespace) -> Agent:
 
 async def one_turn(ctx: Context, agent: Agent, task: str) -> TurnResult:
     """Run the task with progress on stderr. A signal cancels it, and a second ends the program."""
-    loop = asyncio.get_running_loop()
+    loop, world = asyncio.get_running_loop(), ctx.find(WORLD)
+    place = await world.describe(agent) if world else None
     closing: list[asyncio.Task[None]] = []
 
     def interrupt() -> None:
@@ -80,7 +85,7 @@ async def one_turn(ctx: Context, agent: Agent, task: str) -> TurnResult:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             loop.add_signal_handler(number, interrupt)
-    progress = Progress(ctx.within(agent.ctx), agent)
+    progress = Progress(ctx.within(agent.ctx), agent, place)
     try:
         result = await (await agent.followup(task)).result
     finally:
@@ -89,31 +94,10 @@ async def one_turn(ctx: Context, agent: Agent, task: str) -> TurnResult:
     return result
 
 
-def conclude(result: TurnResult, quiet: bool = False) -> int:
+def conclude(result: TurnResult, output: Output, quiet: bool = False) -> int:
     kind, error = result.ending
     if kind in ("completed", "max-tokens") and result.text and not quiet:
-        text = result.text.strip("\n")
-        _write(harmless(text) if sys.stdout.isatty() else text)
+        output.text(result.text.strip("\n"))
     if kind != "completed":
         log.error("%s", error.message if error else "Cancelled. Go on with --continue.")
-    return _STATUS.get(kind, 1)
-
-
-def _print_event(logged: Logged) -> None:
-    with _reader_may_leave():
-        sys.stdout.buffer.write(logged.event.encode())
-        sys.stdout.flush()
-
-
-def _write(text: str) -> None:
-    with _reader_may_leave():
-        print(text, flush=True)
-
-
-@contextmanager
-def _reader_may_leave() -> Generator[None]:
-    """As `head` does. The turn goes on, and its log is complete."""
-    try:
-        yield
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return _STATUS.get(kind, 1) or int(output.failed)

@@ -8,7 +8,7 @@ from typing import TextIO
 
 # Control characters but tab and line feed, and the marks that reorder text.
 _CONTROL = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-DIM, RED, YELLOW = "2", "31", "33"
+BOLD, DIM, RED, GREEN, YELLOW = "1", "2", "31", "32", "33"
 
 
 def harmless(text: str) -> str:
@@ -47,6 +47,9 @@ class Screen:
 
     def line(self, text: str, style: str = "") -> None:
         self._write(f"{self._styled(harmless(text), style)}\n")
+
+    def prompt(self, text: str) -> None:
+        self._write(self._styled(text, BOLD))
 
     def status(self, text: str) -> None:
         if self.live:

@@ -3,15 +3,16 @@
 import argparse
 import gc
 import os
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator
 from contextlib import asynccontextmanager
 
 from ...boot import Layer, Row, Runtime, compose, standard_layers
 from ...core.errors import ConfigError
 from ...core.home import default_home
 from ...core.llm import LLM
+from ...core.secrets import SECRETS
 from ...core.world import SPARE_WORKERS
-from ...schema import Json
+from ...schema import Json, is_array
 from ...worker.launch import Launched
 
 FLAGS = "the command line"
@@ -22,11 +23,11 @@ _TUNING = ("api_key_env", "connect_timeout", "request_timeout", "context_window"
 
 @asynccontextmanager
 async def started(
-    home: str, rows: Iterable[Row], spares: list[Launched]
+    home: str, workspace: str, layers: list[Layer], spares: list[Launched]
 ) -> AsyncGenerator[Runtime]:
-    async with Runtime(home) as runtime:
+    async with Runtime(home, workspace) as runtime:
         runtime.ctx.provide(SPARE_WORKERS, spares)
-        await runtime.load(rows)
+        await runtime.load(layers)
         gc.freeze()
         gc.enable()
         yield runtime
@@ -38,34 +39,69 @@ async def configured(
 ) -> AsyncGenerator[Runtime]:
     names = ("base_url", *_CHOICE, *_TUNING)
     flags = {name: value for name in names if (value := getattr(options, name)) is not None}
-    home = default_home()
-    layers = standard_layers(home, options.patch)
-    layers.append(Layer(FLAGS, _rows_for(flags, compose(layers))))
-    async with started(home, compose(layers).values(), spares) as runtime:
+    home, workspace = default_home(), current_folder()
+    layers = standard_layers(home, workspace, options.patch)
+    rows = compose(layers)
+    layers.append(Layer(FLAGS, _rows_for(flags, rows) | _safety_rows(options, rows)))
+    async with started(home, workspace, layers, spares) as runtime:
+        if (secrets := runtime.ctx.find(SECRETS)) and (key := os.environ.get("DEEPSEEK_API_KEY")):
+            secrets.add(key.strip())  # whichever server is in use, it must not get this one
         llm = runtime.ctx.find(LLM)
         # Only now is it certain that nothing else was set up, which DeepSeek must never displace.
         if llm and not llm.routes(runtime.ctx) and _implies_deepseek(flags):
             fallback = {"model": {"provider": "deepseek", "model": DEFAULT_MODEL, **flags}}
-            await runtime.load([compose([*layers, Layer(FLAGS, fallback)])["model"]])
+            await runtime.load([*layers, Layer(FLAGS, fallback)])
         yield runtime
 
 
+def current_folder() -> str:
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        raise ConfigError("The current folder no longer exists. Change to another.") from None
+
+
+def _safety_rows(options: argparse.Namespace, rows: dict[str, Row]) -> Json:
+    """These flags change one setting of their row, and keep the others."""
+    allowed = rows["approvals"].config.get("allow", [])
+    allow = [*allowed, *options.allow] if options.allow and is_array(allowed) else None
+    changes = [
+        ("permissions", "mode", options.permission),
+        ("approvals", "allow", allow),
+        ("budget", "steps", options.max_steps),
+    ]
+    return {
+        row: {**rows[row].config, key: value} for row, key, value in changes if value is not None
+    }
+
+
 def _rows_for(flags: Json, rows: dict[str, Row]) -> Json:
-    """Flags define the [model] row, or change the one that exists, or choose among other routes."""
-    known, provider = rows["model"], flags.get("provider")
-    if "base_url" in flags:
+    """Flags define the [model] row, or change the row that they pick, or choose another route."""
+    provider, row = flags.get("provider"), _picked(flags, rows)
+    if "base_url" in flags or (_is_deepseek(provider) and not row):
         if "model" not in flags and not _is_deepseek(provider):
             raise ConfigError("--llm-base-url needs --llm-model, the model's name on that server.")
-        model = {"model": DEFAULT_MODEL, **flags}  # anew: another server's key must not come along
-    elif not known.disabled and provider in (None, known.config.get("provider", "custom")):
-        model = {**known.config, **flags} if flags else None
+        name, model = "model", {"model": DEFAULT_MODEL, **flags}  # anew, so no key comes along
+    elif row:
+        name, model = row.id, {**row.config, **flags}
+    elif flags.keys() & _TUNING and not _implies_deepseek(flags):
+        raise ConfigError(
+            "It is not clear which server the --llm flags are for. Give its base URL."
+        )
     else:
-        model = {"model": DEFAULT_MODEL, **flags} if _is_deepseek(provider) else None
-    tables: Json = {"model": model} if model else {}
-    if "base_url" in flags or flags.keys() & _CHOICE:
-        chosen = {"provider": "custom", **model} if model else flags
-        tables["agents"] = {name: chosen[name] for name in _CHOICE if name in chosen}
-    return tables
+        return {"agents": {key: flags[key] for key in _CHOICE if key in flags}} if flags else {}
+    route = {"provider": model.get("provider", "custom"), "model": model.get("model")}
+    return {name: model, "agents": route} if flags else {}
+
+
+def _picked(flags: Json, rows: dict[str, Row]) -> Row | None:
+    """The one configured server that the flags mean. Its model may be another than they name."""
+    wanted = flags if flags.keys() & _CHOICE else rows["agents"].config
+    servers = [r for r in rows.values() if r.plugin == rows["model"].plugin and not r.disabled]
+    for key, default in (("provider", "custom"), ("model", None)):
+        fitting = [r for r in servers if wanted.get(key) in (None, r.config.get(key, default))]
+        servers = fitting if fitting or key == "provider" else servers
+    return servers[0] if len(servers) == 1 else None
 
 
 def _is_deepseek(provider: object) -> bool:

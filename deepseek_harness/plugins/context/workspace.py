@@ -11,7 +11,7 @@ from ...core.agents import Agent
 from ...core.events import Ending
 from ...core.messages import Message, user_message
 from ...core.steps import PRE_STEP, Step
-from ...core.world import WORLD, Place, World, WorldError
+from ...core.world import GAPS, WORLD, Place, World, WorldError
 from ...kernel import Context, Next, log
 from ...worker.text import plain_text
 
@@ -20,10 +20,19 @@ inject = (WORLD,)
 NAMES = ("AGENTS.md", "CLAUDE.md")
 MAX_CHARACTERS = 64_000
 KIND = "workspace"
+_LIMITS = {
+    "read-only": "You can write only in {}, and have no network. More needs the user's approval.",
+    "workspace-write": (
+        "You can write in the workspace, except .git, and in {}. "
+        "There is no network. More needs the user's approval."
+    ),
+    "danger-full-access": "There is no sandbox.",
+}
 
 
 def apply(ctx: Context) -> None:
     world = ctx.get(WORLD)
+    places = WeakKeyDictionary[Agent, Place]()
     checked = WeakKeyDictionary[Agent, set[str]]()  # the folders looked at in this turn
 
     async def brief(step: Step, next: Next[Step, Step | Ending]) -> Step | Ending:
@@ -32,8 +41,8 @@ def apply(ctx: Context) -> None:
             return admitted
         agent, place = step.agent, await world.describe(step.agent)
         notes: list[Message | None] = []
-        if step.number == 1 or agent not in checked:
-            checked[agent] = set()
+        if step.number == 1 or places.get(agent) != place:
+            places[agent], checked[agent] = place, set()
             notes.append(_if_news(agent, "place", _describe(place)))
         for folder in (*place.folders, *_folders_just_used(agent, place)):
             if folder not in checked[agent]:
@@ -47,8 +56,15 @@ def apply(ctx: Context) -> None:
 
 
 def _describe(place: Place) -> str:
-    system = f"System: {place.platform}, with {place.shell}"
-    return f"Workspace: {place.workspace}\n{system}\nDate: {time.strftime('%Y-%m-%d')}"
+    limits = _LIMITS[place.mode].format(f"{place.temporary}, which is private to this sandbox")
+    lines = [
+        f"Workspace: {place.workspace}",
+        f"System: {place.platform}, with {place.shell}",
+        f"Date: {time.strftime('%Y-%m-%d')}",
+        f"Mode: {place.mode}. {limits}",
+        *(GAPS[name] for name in ("writes", "servers") if name in place.lacks),
+    ]
+    return "\n".join(lines)
 
 
 def _if_news(agent: Agent, topic: str, text: str | None) -> Message | None:
@@ -83,7 +99,11 @@ async def _instructions(world: World, agent: Agent, place: Place, folder: str) -
             continue
         if not version.path.startswith(f"{place.folders[0].rstrip('/')}/"):
             log.warning("Instructions skipped: %s is a link that leaves the project", path)
-        elif text := plain_text(data).strip():
+        elif text := plain_text(data, world.encoding).strip():
+            if "\ufffd" in text:
+                log.warning(
+                    "%s is not %s. Save it so, or set world.encoding.", path, world.encoding
+                )
             cut = f"\n[Cut at {MAX_CHARACTERS:,} characters.]" * (len(text) > MAX_CHARACTERS)
             return f"Instructions from {path}, for that folder:\n\n{text[:MAX_CHARACTERS]}{cut}"
     return None

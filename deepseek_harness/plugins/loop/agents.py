@@ -52,22 +52,30 @@ class LiveAgents:
         raise no_route(f"{'Several routes fit.' if fitting else wanted} {choices}")
 
     async def open(
-        self, workspace: str, *, session_id: str | None = None, route: Route | None = None
+        self,
+        workspace: str,
+        *,
+        session_id: str | None = None,
+        route: Route | None = None,
+        parent: Agent | None = None,
     ) -> Agent:
         if route:
             self._ctx.get(LLM).model(self._ctx, route)  # fail before anything is logged
         session_id = session_id or f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(4).hex()}"
-        if not (agent := self._live.get(session_id)):
-            agent = await self._load(session_id, os.path.realpath(workspace))
+        while (agent := self._live.get(session_id)) and agent.closing:
+            await agent.close()
+        if not agent:
+            agent = await self._load(session_id, os.path.realpath(workspace), parent)
         agent.route = route or agent.route
         return agent
 
     async def close_all(self, _: None = None) -> None:
         await asyncio.gather(*(agent.close() for agent in self._live.values()))
 
-    async def _load(self, session_id: str, workspace: str) -> Agent:
+    async def _load(self, session_id: str, workspace: str, parent: Agent | None) -> Agent:
         journal = self._ctx.get(SESSIONS).open(session_id, workspace)
         ctx = self._ctx.scope()
+        ctx.effect(lambda: self._live.pop(session_id, None))  # last, when the lock has gone
         ctx.effect(journal.close)
         try:
             session = Session(journal, ctx.get(SECRETS))
@@ -76,7 +84,7 @@ class LiveAgents:
             agent = self._live[session_id] = Agent(
                 ctx, session, workspace, ctx.get(LLM), ctx.get(LOOP)
             )
-            ctx.effect(lambda: self._live.pop(session_id))
+            agent.parent = parent
             # Newer than the scope, so that on unloading the turn ends before the scope does.
             ctx.effect(self._ctx.effect(agent.close).release)
             with suppress(LlmError):

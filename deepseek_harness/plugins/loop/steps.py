@@ -2,8 +2,10 @@
 
 import itertools
 from collections.abc import Sequence
+from contextlib import ExitStack
 
 from ...core.agents import LOOP, Agent, Turn
+from ...core.approvals import APPROVALS
 from ...core.errors import Failure
 from ...core.events import Ending
 from ...core.llm import LLM, Header, check_not_cancelled
@@ -11,13 +13,23 @@ from ...core.messages import Message
 from ...core.pipeline import run_calls
 from ...core.prompt import PROMPT
 from ...core.secrets import SECRETS
-from ...core.steps import LIVE, PRE_STEP, REQUEST, REQUEST_FAILED, Attempt, Live, Proposal, Step
+from ...core.steps import (
+    LIVE,
+    PRE_STEP,
+    REQUEST,
+    REQUEST_FAILED,
+    STOPPING,
+    Attempt,
+    Live,
+    Proposal,
+    Step,
+)
 from ...core.stream import Assembler, Finish, Raw, StreamEvent
 from ...core.tools import TOOLS, Toolset
 from ...kernel import Context
 from .chunks import ChunkLog
 
-inject = (LLM, PROMPT, SECRETS, TOOLS)
+inject = (APPROVALS, LLM, PROMPT, SECRETS, TOOLS)
 
 CUT_SHORT = Failure("max_tokens", "The reply reached the model's output limit, and is incomplete.")
 
@@ -28,18 +40,22 @@ def apply(ctx: Context) -> None:
 
 class StepLoop:
     def __init__(self, ctx: Context) -> None:
+        self._approvals = ctx.get(APPROVALS)
         self._llm, self._prompt = ctx.get(LLM), ctx.get(PROMPT)
         self._secrets, self._tools = ctx.get(SECRETS), ctx.get(TOOLS)
 
     async def run_turn(self, turn: Turn) -> Ending:
-        while not (ending := await self._step(turn.agent, turn.claim())):
-            pass
-        return ending
+        while True:
+            tools = self._tools.snapshot(turn.agent.ctx)
+            with ExitStack() as held:  # their plugins must not unload under the step
+                for work in {entry.work for entry in tools.values()}:
+                    held.enter_context(work)
+                if ending := await self._step(turn.agent, tools, turn.claim()):
+                    return ending
 
-    async def _step(self, agent: Agent, messages: list[Message]) -> Ending | None:
+    async def _step(self, agent: Agent, tools: Toolset, messages: list[Message]) -> Ending | None:
         """Take one step. None means that another is owed."""
-        session = agent.session
-        system, tools = self._prompt.render(agent.ctx), self._tools.snapshot(agent.ctx)
+        session, system = agent.session, self._prompt.render(agent.ctx)
         step = Step(agent, session.history.step + 1, tuple(messages))
         admitted = await agent.ctx.waterfall(PRE_STEP, step, _admit)
         check_not_cancelled()
@@ -52,8 +68,10 @@ class StepLoop:
         if outcome.reason == "max-tokens":
             return Ending("max-tokens", CUT_SHORT)
         calls = list(session.history.open_calls.values())
-        await run_calls(agent, tools, calls)
+        await run_calls(agent, tools, self._approvals, calls)
         session.end_step()
+        if not (calls or agent.steered):
+            await agent.ctx.parallel(STOPPING, agent)
         return None if calls or agent.steered else Ending("completed")
 
     async def _ask(self, agent: Agent, system: str, tools: Toolset) -> Finish | Failure:

@@ -6,12 +6,11 @@ import json
 import os
 import re
 import time
-import zlib
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
 
 from ...core.errors import ConfigError, StorageError
-from ...core.home import HOME, make_private
+from ...core.home import HOME, make_private, workspace_key
 from ...core.sessions import SESSIONS
 from ...kernel import Context
 
@@ -56,18 +55,14 @@ class Store:
             return max(logs)[1].removesuffix(".jsonl") if logs else None
 
     def _folder(self, workspace: str) -> str:
-        """A name that people recognise, made unique by two checksums of the whole path."""
-        path = os.fsencode(workspace)
-        name = re.sub(r"[^A-Za-z0-9_-]+", "-", os.path.basename(workspace))[:40].strip("-")
-        digest = f"{zlib.crc32(path):08x}{zlib.adler32(path):08x}"
-        return os.path.join(self._root, f"{name or 'folder'}-{digest}")
+        return os.path.join(self._root, workspace_key(workspace))
 
 
 class LogFile:
     def __init__(self, path: str, session_id: str, workspace: str) -> None:
         self.id = session_id
         self.workspace = workspace
-        self._path = path
+        self.location = path
         self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
         self._torn = self._new = False
         self._syncs: set[asyncio.Future[None]] = set()
@@ -79,7 +74,7 @@ class LogFile:
             raise
 
     def lines(self) -> Iterator[bytes]:
-        with _reporting("read", self._path), open(self._descriptor, "rb", closefd=False) as file:
+        with _reporting("read", self.location), open(self._descriptor, "rb", closefd=False) as file:
             file.seek(0)
             file.readline()
             yield from file
@@ -87,7 +82,7 @@ class LogFile:
     def write(self, line: bytes) -> None:
         # A torn line is left as it is, and closed, so that it spoils no later one.
         rest = b"\n" + line if self._torn else line
-        with _reporting("write to", self._path):
+        with _reporting("write to", self.location):
             while rest:
                 written = os.write(self._descriptor, rest)
                 rest = rest[written:]
@@ -127,19 +122,21 @@ class LogFile:
             match json.loads(line):
                 case {"format": int(version)} if version > FORMAT:
                     problem = f"has format {version}, and this version reads up to {FORMAT}"
-                    raise StorageError(f"{self._path} {problem}. Upgrade deepseek-harness-python.")
+                    raise StorageError(
+                        f"{self.location} {problem}. Upgrade deepseek-harness-python."
+                    )
                 case {"workspace": str(workspace)}:
                     self.workspace = workspace
                 case _:
                     pass
 
     def _flush(self) -> None:
-        with _reporting("save", self._path):
+        with _reporting("save", self.location):
             os.fsync(self._descriptor)
         if self._new:  # its name must last too, where the file system lets us see to that
             self._new = False
             with suppress(OSError):
-                folder = os.open(os.path.dirname(self._path), os.O_RDONLY)
+                folder = os.open(os.path.dirname(self.location), os.O_RDONLY)
                 try:
                     os.fsync(folder)
                 finally:

@@ -4,7 +4,8 @@ import re
 from bisect import bisect_left
 from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property
+from heapq import nlargest
 
 from ...core.errors import ToolError
 from ...worker.text import Encoding, shown, with_lf
@@ -12,8 +13,9 @@ from ...worker.text import Encoding, shown, with_lf
 _UNKNOWN = "\ufffd"
 _LINE = re.compile(r"([^\r\n]*)(\r\n?|\n|\Z)")
 _UNDECODED = re.compile("[\udc80-\udcff\ufffd]")
+_BEYOND_ASCII = "[\udc80-\udcff]", "[^\0-\x7f\udc80-\udcff]"  # undecoded, and decoded
 _NEAREST_LINES = 15
-_MAX_COMPARED_LINES = 20_000
+_COMPARED_LINES = 100
 
 
 class Document:
@@ -38,16 +40,23 @@ class Document:
 
     def replace(self, starts: Sequence[int], length: int, new: str) -> bytes:
         """The file's bytes, with `new` for the `length` characters at each start."""
+        self._refuse_mixing(new)
         raw = self._raw
         crlfs = [end.start() - n for n, end in enumerate(re.finditer("\r\n", raw))]
+
+        @cache
+        def respell(old: str, line_end: str) -> bytes:
+            return self._encode(_respell(old, new, line_end))
+
         pieces: list[bytes] = []
         character = copied = 0
         byte = len(self._form.mark)
         for position in starts:
-            start, end = (at + bisect_left(crlfs, at) for at in (position, position + length))
+            start = position + bisect_left(crlfs, position)
+            end = position + length + bisect_left(crlfs, position + length)
             byte += len(self._encode(raw[character:start]))
-            replacement = _respell(raw[start:end], new, self._line_end_at(start))
-            pieces += self._data[copied:byte], self._encode(replacement)
+            line_end = self._line_end_at(start) if "\n" in new else ""
+            pieces += self._data[copied:byte], respell(raw[start:end], line_end)
             copied = byte = byte + len(self._encode(raw[start:end]))
             character = end
         return b"".join([*pieces, self._data[copied:]])
@@ -56,8 +65,16 @@ class Document:
         """New content in the file's encoding, and with its line ends unless it brings its own."""
         content = content.removeprefix("\ufeff") if self._form.mark else content
         if "\r" in content:
+            self._refuse_mixing(content)
             return self._form.mark + self._encode(content)
         return self.replace([0], len(self.text), content)
+
+    def diff(self, data: bytes) -> str:
+        """From this document to the one that `data` holds, as a unified diff without file names."""
+        from difflib import unified_diff
+
+        before, after = self.text.split("\n"), Document(data, self._form.codec).text.split("\n")
+        return "\n".join(list(unified_diff(before, after, lineterm=""))[2:])
 
     def nearest(self, old: str) -> tuple[int, list[str]]:
         """The lines that are most like `old`, and the number of the first. None may be."""
@@ -73,7 +90,11 @@ class Document:
             from difflib import get_close_matches
 
             anchor = max(places, key=len)
-            close = get_close_matches(anchor, bare[:_MAX_COMPARED_LINES], 1, 0.4)
+            pieces = [anchor[at : at + 3] for at in range(0, len(anchor), len(anchor) // 8 + 1)]
+            likely = nlargest(
+                _COMPARED_LINES, bare, lambda line: sum(map(line.__contains__, pieces))
+            )
+            close = get_close_matches(anchor, likely, 1, 0.4)  # too slow for every line
             votes.update(bare.index(line) - places[anchor] for line in close)
         if not votes:
             return 0, []
@@ -83,6 +104,14 @@ class Document:
         first = max(start + max(agreeing - _NEAREST_LINES // 2, -1), 0)  # show where they part
         count = min(len(wanted) + 2, _NEAREST_LINES)
         return first + 1, [line[:500] for line in lines[first : first + count]]
+
+    def _refuse_mixing(self, new: str) -> None:
+        """A file that mostly fails to decode is in another encoding than new text would be."""
+        if shown(self._raw) != self._raw and not "".join(set(new) - set(self.text)).isascii():
+            undecoded, decoded = (len(re.findall(kind, self._raw)) for kind in _BEYOND_ASCII)
+            if undecoded > decoded:
+                problem = f"This file is not {self._form.codec}, so that text would corrupt it"
+                raise ToolError(f"{problem}. Keep to ASCII, or have the user set world.encoding.")
 
     def _line_end_at(self, position: int) -> str:
         """That of this line, or else the file's usual one. A stray CR sets no style."""

@@ -1,19 +1,20 @@
 """The read, write and edit tools. A file is changed only as the model last saw it."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
+from typing import NamedTuple
 
 from ...core.agents import Agent
 from ...core.errors import ToolError
-from ...core.secrets import MASK
-from ...core.tools import TOOLS, Call, Result, tool
+from ...core.secrets import MASK, valid_text
+from ...core.tools import TOOLS, Call, Intent, Result, tool
 from ...core.world import WORLD, Excerpt, Version, World, WorldError
 from ...kernel import Context
-from ...worker.text import with_lf
+from ...worker.files import CUT
+from ...worker.text import Encoding, with_lf
+from .checks import at_least
 from .document import Document
-from .settings import Config, at_least
-
-__all__ = ["Config", "apply", "inject"]
 
 inject = (TOOLS, WORLD)
 
@@ -24,17 +25,39 @@ _SPANS = {
 }
 
 
-def apply(ctx: Context, config: Config) -> None:
-    files, tools = Files(ctx.get(WORLD), config.encoding), ctx.get(TOOLS)
-    tools.register(ctx, tool(files.read, read_only=True, aliases=_PATH))
-    tools.register(ctx, tool(files.write, aliases=_PATH | _CONTENT))
-    tools.register(ctx, tool(files.edit, aliases=_PATH | _SPANS))
+def apply(ctx: Context) -> None:
+    files, tools = Files(ctx.get(WORLD)), ctx.get(TOOLS)
+    tools.register(ctx, tool(files.read, read_only=True, aliases=_PATH, intent=_reading))
+    tools.register(
+        ctx, tool(files.write, aliases=_PATH | _CONTENT, intent=_writing(files.plan_write))
+    )
+    tools.register(ctx, tool(files.edit, aliases=_PATH | _SPANS, intent=_writing(files.plan_edit)))
+
+
+class Change(NamedTuple):
+    """A write that has been worked out and not yet made."""
+
+    stamp: str | None
+    before: Document
+    data: bytes
+    summary: str
+
+
+def _reading(call: Call) -> Intent:
+    return Intent("read", call.arguments["file_path"])
+
+
+def _writing(plan: Callable[..., Awaitable[Change]]) -> Callable[[Call], Intent]:
+    async def preview(call: Call) -> str:
+        change = await plan(call.agent, **call.arguments)
+        return await asyncio.to_thread(change.before.diff, change.data)
+
+    return lambda call: Intent("write", call.arguments["file_path"], preview=partial(preview, call))
 
 
 class Files:
-    def __init__(self, world: World, encoding: str) -> None:
+    def __init__(self, world: World) -> None:
         self._world = world
-        self._encoding = encoding
 
     async def read(self, call: Call, file_path: str, offset: int = 1, limit: int = 2000) -> Result:
         """Read a text file. Each line comes after its number and a tab.
@@ -46,23 +69,12 @@ class Files:
         at_least(0, offset=offset)
         at_least(1, limit=limit)
         offset = max(offset, 1)
-        excerpt = await self._world.read_lines(
-            call.agent, file_path, offset=offset, limit=limit, encoding=self._encoding
-        )
+        excerpt = await self._world.read_lines(call.agent, file_path, offset=offset, limit=limit)
         return _result(_present(excerpt, offset), excerpt.version)
 
     async def write(self, call: Call, file_path: str, content: str) -> Result:
         """Create a file, with its folders, or replace all of a file that you have read."""
-        try:
-            stamp, document = await self._open(call.agent, file_path)
-        except WorldError as error:
-            if error.code != "not_found":
-                raise
-            stamp, document = None, Document(b"", self._encoding)
-        _keep_hidden_keys(document, content, creating=stamp is None)
-        data = await asyncio.to_thread(document.rewrite, content)
-        version = await self._world.write(call.agent, file_path, data, stamp=stamp)
-        return _result(f"{'Replaced' if stamp else 'Created'} {file_path}.", version)
+        return await self._make(call, await self.plan_write(call.agent, file_path, content))
 
     async def edit(
         self,
@@ -78,28 +90,59 @@ class Files:
             old_string: Text to replace, without line numbers. It must occur exactly once.
             replace_all: Replace every occurrence instead.
         """
+        change = await self.plan_edit(call.agent, file_path, old_string, new_string, replace_all)
+        return await self._make(call, change)
+
+    async def plan_write(self, agent: Agent, file_path: str, content: str) -> Change:
+        try:
+            stamp, document = await self._open(agent, file_path)
+        except WorldError as error:
+            if error.code != "not_found":
+                raise
+            stamp, document = None, Document(b"", self._world.encoding)
+        if stamp:
+            _refuse_stand_ins(document, content)
+        data = await asyncio.to_thread(document.rewrite, content)
+        return Change(stamp, document, data, f"{'Replaced' if stamp else 'Created'} {file_path}.")
+
+    async def plan_edit(
+        self,
+        agent: Agent,
+        file_path: str,
+        old_string: str,
+        new_string: str,
+        replace_all: bool = False,
+    ) -> Change:
         old, new = with_lf(old_string), new_string.replace("\r\n", "\n")
         if not old:
             raise ToolError("old_string is empty. To create or fill a file, use write.")
         if old == new:
             raise ToolError("old_string and new_string are the same, so nothing would change.")
-        stamp, document = await self._open(call.agent, file_path)
-        _keep_hidden_keys(document, new, creating=False)
+        stamp, document = await self._open(agent, file_path)
+        _refuse_stand_ins(document, old + new)
         starts = await asyncio.to_thread(_locate, document, old, replace_all)
         data = await asyncio.to_thread(document.replace, starts, len(old), new)
-        version = await self._world.write(call.agent, file_path, data, stamp=stamp)
         where = f"at line {document.line_of(starts[0])}"
         where = where if len(starts) == 1 else f"in {len(starts)} places, the first {where}"
-        return _result(f"Edited {file_path} {where}.", version)
+        return Change(stamp, document, data, f"Edited {file_path} {where}.")
+
+    async def _make(self, call: Call, change: Change) -> Result:
+        path, stamp = call.arguments["file_path"], change.stamp
+        version = await self._world.write(
+            call.agent, path, change.data, stamp=stamp, rights=call.rights
+        )
+        return _result(change.summary, version)
 
     async def _open(self, agent: Agent, path: str) -> tuple[str, Document]:
         version, data = await self._world.read(agent, path)
-        seen = _last_seen(agent, version.path)
+        seen = _last_seen(agent, valid_text(version.path))  # as the log holds it
+        if Encoding(data).binary and seen is None:
+            raise ToolError(f"{path} is a binary file. Change or remove it with a command.")
         if seen is None:
             raise ToolError(f"{path} exists, and you have not read it. Read it first.")
         if seen != version.stamp:
             raise ToolError(f"{path} has changed since you read it. Read it again.")
-        return version.stamp, await asyncio.to_thread(Document, data, self._encoding)
+        return version.stamp, await asyncio.to_thread(Document, data, self._world.encoding)
 
 
 def _result(text: str, version: Version) -> Result:
@@ -141,7 +184,9 @@ def _locate(document: Document, old: str, everywhere: bool) -> list[int]:
     return starts
 
 
-def _keep_hidden_keys(document: Document, new: str, creating: bool) -> None:
-    if MASK in new and MASK not in document.text and not creating:
-        problem = f"{MASK} stands for a key that you are not shown, and writing it would erase that"
-        raise ToolError(f"{problem}. Edit the text around it.")
+def _refuse_stand_ins(document: Document, text: str) -> None:
+    """The model may copy a marker that stands for something it was not shown."""
+    for marker, meaning in ((MASK, "a key"), (CUT, "the rest of a long line")):
+        if marker in text and marker not in document.text:
+            problem = f"{marker} stands for {meaning}, and is not in the file"
+            raise ToolError(f"{problem}. Writing it would erase that. Edit the text around it.")

@@ -2,15 +2,14 @@
 
 import re
 
+from ...core.approvals import APPROVALS
 from ...core.errors import ToolError
-from ...core.tools import TOOLS, Call, tool
+from ...core.tools import TOOLS, Call, Intent, tool
 from ...core.world import WORLD, Found
 from ...kernel import Context
-from .settings import Config, at_least
+from .checks import at_least
 
-__all__ = ["Config", "apply", "inject"]
-
-inject = (TOOLS, WORLD)
+inject = (APPROVALS, TOOLS, WORLD)
 
 MAX_RESULTS = 5000
 MAX_CONTEXT = 50
@@ -19,7 +18,7 @@ _GREP = {"query": "pattern", "regex": "pattern", "glob": "include", "head_limit"
 _FLAGS = {"i": "ignore_case", "case_insensitive": "ignore_case", "c": "context"}
 
 
-def apply(ctx: Context, config: Config) -> None:
+def apply(ctx: Context) -> None:
     world = ctx.get(WORLD)
 
     async def glob(call: Call, pattern: str, path: str = ".", limit: int = 200) -> str:
@@ -48,7 +47,7 @@ def apply(ctx: Context, config: Config) -> None:
         Args:
             pattern: In Python's syntax. It is matched against one line at a time.
             path: File or folder to search (default: the workspace).
-            include: Only files that match this, such as *.{ts,tsx}.
+            include: Only files that match this, such as *.{ts,tsx} or !*.min.js.
             context: Lines to show before and after each match.
         """
         _check(pattern, limit)
@@ -57,17 +56,22 @@ def apply(ctx: Context, config: Config) -> None:
             call.agent,
             pattern,
             path or ".",
-            include=[each.strip() for each in re.findall(r"(?:\{.*?\}|[^,])+", include.strip())],
+            include=re.findall(r"(?:\{.*?\}|[^,\s])+", include),
+            exclude=ctx.get(APPROVALS).unreadable(call.agent),
             ignore_case=ignore_case,
             context=min(context, MAX_CONTEXT),
             files_only=files_only,
             limit=min(limit, MAX_RESULTS),
-            encoding=config.encoding,
         )
         return _present(found, "No line matches")
 
-    ctx.get(TOOLS).register(ctx, tool(glob, read_only=True, aliases=_PLACE | {"glob": "pattern"}))
-    ctx.get(TOOLS).register(ctx, tool(grep, read_only=True, aliases=_PLACE | _GREP | _FLAGS))
+    for function, aliases in ((glob, {"glob": "pattern"}), (grep, _GREP | _FLAGS)):
+        made = tool(function, read_only=True, aliases=_PLACE | aliases, intent=_intent)
+        ctx.get(TOOLS).register(ctx, made)
+
+
+def _intent(call: Call) -> Intent:
+    return Intent("read", call.arguments.get("path") or ".")
 
 
 def _check(pattern: str, limit: int) -> None:

@@ -1,16 +1,25 @@
 """The bash tool."""
 
+import re
 from dataclasses import dataclass
 
 from ...core.errors import ToolError
-from ...core.tools import TOOLS, Call, Result, tool
+from ...core.permissions import FULL_ACCESS, GIT, NETWORK, Rights
+from ...core.tools import TOOLS, Call, Intent, Result, tool
 from ...core.world import WORLD, Exit
 from ...kernel import Context
-from .settings import at_least
+from .checks import at_least
 
 inject = (TOOLS, WORLD)
 
 _ALIASES = {"cmd": "command", "script": "command", "cwd": "workdir"}
+_REFUSED = re.compile(
+    "Read-only file system|Permission denied|not permitted|resource busy|EROFS|EACCES"
+)
+_OFFLINE = re.compile(
+    "Network is unreachable|Connection refused|ould not resolve|n't connect to|name resolution"
+    "|service not known|EAI_AGAIN|ENOTFOUND|ENETUNREACH|ECONNREFUSED|socket: Operation not"
+)
 
 
 @dataclass
@@ -33,6 +42,8 @@ def apply(ctx: Context, config: Config) -> None:
         description: str = "",
         timeoutMs: int | None = None,
         workdir: str = ".",
+        sandbox_permissions: str = "",
+        justification: str = "",
     ) -> Result:
         """Run a command in a new shell, with no input, and get its output.
 
@@ -40,6 +51,10 @@ def apply(ctx: Context, config: Config) -> None:
             description: What it does, in a few words.
             timeoutMs: Stop it after this long. Set it for anything that takes minutes.
             workdir: Folder to run in (default: the workspace).
+            sandbox_permissions: Asks the user for more than the sandbox gives, for this call. Name
+                the least that will do, with commas: git, network, a path to write,
+                workspace-write, danger-full-access.
+            justification: One sentence that tells the user why.
         """
         if not command.strip():
             raise ToolError("command is empty.")
@@ -47,12 +62,39 @@ def apply(ctx: Context, config: Config) -> None:
         if timeoutMs is not None:
             at_least(1, timeoutMs=timeoutMs)
             seconds = min(timeoutMs, config.max_timeout * 1000) / 1000
-        ended = await world.run(call.agent, command, workdir or ".", timeout=seconds)
-        text = "\n".join(filter(None, (ended.output.rstrip("\n"), _verdict(ended, seconds))))
+        ended = await world.run(
+            call.agent, command, workdir or ".", timeout=seconds, rights=call.rights
+        )
+        confined = (await world.describe(call.agent)).layers and FULL_ACCESS not in call.rights
+        notes = [*ended.notes, *(_hints(ended.output, call.rights) if confined else ())]
+        lines = ended.output.rstrip("\n"), *(f"[{n}]" for n in notes), _verdict(ended, seconds)
+        text = "\n".join(filter(None, lines))
         failed = ended.timed_out or ended.status != 0
         return Result(text or "[No output.]", failed, {"status": ended.status})
 
-    ctx.get(TOOLS).register(ctx, tool(bash, timeout=None, aliases=_ALIASES))
+    ctx.get(TOOLS).register(ctx, tool(bash, timeout=None, aliases=_ALIASES, intent=_intent))
+
+
+def _intent(call: Call) -> Intent:
+    asked: str = call.arguments.get("sandbox_permissions", "")
+    wants = [each.strip() for each in asked.split(",") if each.strip()]
+    reason = call.arguments.get("justification", "")
+    return Intent("command", call.arguments["command"], wants, reason)
+
+
+def _hints(output: str, rights: Rights) -> list[str]:
+    """Programs report the sandbox's refusals in their own words, which do not say how to ask."""
+    retry = "If this is needed, call again with a justification and sandbox_permissions set to"
+    refused = [line for line in output[-4000:].split("\n") if _REFUSED.search(line)]
+    hints: list[str] = []
+    if GIT not in rights and any(".git/" in line for line in refused):
+        hints.append(f"The sandbox keeps .git read-only. {retry} git.")
+    elif refused:
+        cause = "The sandbox may be the cause: it limits writes and hides credentials"
+        hints.append(f"{cause}. {retry} the path to write, or else {FULL_ACCESS}.")
+    if NETWORK not in rights and _OFFLINE.search(output[-4000:]):
+        hints.append(f"The sandbox has no network. {retry} network.")
+    return hints
 
 
 def _verdict(ended: Exit, seconds: float) -> str:

@@ -1,9 +1,12 @@
-"""Asks policy about each operation, and has the worker carry it out."""
+"""Asks policy about each operation, and has the right worker carry it out."""
 
-from collections.abc import Callable, Sequence
+import shlex
+from collections.abc import AsyncGenerator, Callable
+from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
 from ...core.agents import Agent
+from ...core.permissions import FULL_ACCESS, NO_RIGHTS, UNCONFINED, Mode, Rights
 from ...core.world import (
     FILE,
     PROCESS,
@@ -11,13 +14,15 @@ from ...core.world import (
     Exit,
     FileAccess,
     Found,
+    Location,
     Place,
     Spawn,
     Version,
     WorldError,
 )
-from ...schema import SchemaError, shape_of
-from .pool import Pool
+from ...kernel import log
+from ...schema import Json, SchemaError, shape_of
+from .pool import Pool, Worker
 
 T = TypeVar("T")
 
@@ -25,44 +30,102 @@ SEARCH_SECONDS = 25
 
 
 class WorkerWorld:
-    def __init__(self, pool: Pool, environment: Callable[[], dict[str, str]]) -> None:
+    def __init__(
+        self, pool: Pool, environment: Callable[[], dict[str, str]], encoding: str
+    ) -> None:
+        self.encoding = encoding
         self._pool = pool
         self._environment = environment
 
     async def describe(self, agent: Agent) -> Place:
-        return (await self._pool.reach(agent))[1]
+        return (await self._pool.reach(agent)).place
 
-    async def read_lines(
-        self, agent: Agent, path: str, *, offset: int, limit: int, encoding: str
-    ) -> Excerpt:
+    async def inspect(self, workspace: str, mode: Mode) -> Place:
+        async with self._pool.once(workspace, mode, NO_RIGHTS) as worker:
+            return worker.place
+
+    async def locate(self, agent: Agent, path: str) -> Location:
+        return (await self._call(agent, "locate", {"path": path}, Location))[0]
+
+    async def read_lines(self, agent: Agent, path: str, *, offset: int, limit: int) -> Excerpt:
         await _permit(FileAccess(agent, "read", path))
-        arguments = {"path": path, "offset": offset, "limit": limit, "encoding": encoding}
+        arguments = {"path": path, "offset": offset, "limit": limit, "encoding": self.encoding}
         return (await self._call(agent, "read_lines", arguments, Excerpt))[0]
 
     async def read(self, agent: Agent, path: str) -> tuple[Version, bytes]:
         await _permit(FileAccess(agent, "read", path))
         return await self._call(agent, "read", {"path": path}, Version)
 
-    async def write(self, agent: Agent, path: str, data: bytes, *, stamp: str | None) -> Version:
+    async def write(
+        self, agent: Agent, path: str, data: bytes, *, stamp: str | None, rights: Rights = NO_RIGHTS
+    ) -> Version:
         await _permit(FileAccess(agent, "write", path))
-        return (await self._call(agent, "write", {"path": path, "stamp": stamp}, Version, data))[0]
+        if rights:
+            where = await self.locate(agent, path)
+            if where.path not in rights or where.access in ("guard", "hide"):
+                raise WorldError("sandbox", f"{path} is no longer the file that was approved.")
+            # A file is replaced through its folder. This worker does nothing else with it.
+            folder = (
+                where.existing if where.existing != where.path else where.path.rpartition("/")[0]
+            )
+            path, rights = where.path, frozenset([folder or "/"])
+        async with self._worker(agent, rights) as worker:
+            arguments = {"path": path, "stamp": stamp}
+            return (await _call(worker, agent, "write", arguments, Version, data))[0]
 
     async def glob(self, agent: Agent, pattern: str, path: str, *, limit: int) -> Found:
         return await self._search(agent, "glob", path, pattern=pattern, limit=limit)
 
-    async def grep(
-        self, agent: Agent, pattern: str, path: str, *, include: Sequence[str], **options: Any
-    ) -> Found:
-        return await self._search(agent, "grep", path, pattern=pattern, include=include, **options)
+    async def grep(self, agent: Agent, pattern: str, path: str, **options: Any) -> Found:
+        return await self._search(
+            agent, "grep", path, pattern=pattern, encoding=self.encoding, **options
+        )
 
-    async def run(self, agent: Agent, command: str, folder: str, *, timeout: float) -> Exit:
+    async def run(
+        self, agent: Agent, command: str, folder: str, *, timeout: float, rights: Rights = NO_RIGHTS
+    ) -> Exit:
         await _permit(Spawn(agent, command, folder))
-        setting = {"path": folder, "timeout": timeout, "environment": self._environment()}
-        arguments = {"command": command, **setting}
-        return (await self._call(agent, "run", arguments, Exit, patience=timeout + 30))[0]
+        async with self._worker(agent, rights - {UNCONFINED}) as worker:
+            if UNCONFINED not in rights:
+                _require_confinement(worker)
+            return await self._run(worker, agent, command, folder, timeout)
+
+    async def run_hook(
+        self, agent: Agent, command: str, given: bytes, *, timeout: float, confined: bool
+    ) -> Exit:
+        worker = await self._pool.reach(agent, None if confined else FULL_ACCESS)
+        _require_confinement(worker)
+        folder = shlex.quote(worker.place.workspace)
+        command = f"export CLAUDE_PROJECT_DIR={folder} DSHPY_PROJECT_DIR={folder}; {command}"
+        return await self._run(worker, agent, command, ".", timeout, given)
 
     async def clip(self, agent: Agent, text: str) -> str:
         return (await self._call(agent, "clip", {}, str, text.encode(errors="replace")))[0]
+
+    @asynccontextmanager
+    async def _worker(self, agent: Agent, rights: Rights) -> AsyncGenerator[Worker]:
+        if rights:
+            async with self._pool.once(agent.workspace, self._pool.mode(agent), rights) as worker:
+                yield worker
+        else:
+            yield await self._pool.reach(agent)
+
+    async def _run(
+        self,
+        worker: Worker,
+        agent: Agent,
+        command: str,
+        folder: str,
+        timeout: float,
+        given: bytes = b"",
+    ) -> Exit:
+        setting = {"path": folder, "timeout": timeout, "environment": self._environment()}
+        arguments = {"command": command, **setting}
+        ended, _ = await _call(worker, agent, "run", arguments, Exit, given, timeout + 60)
+        for note in ended.notes:
+            agent.session.append("sandbox/report", {"message": note})
+            log.warning("%s", note)
+        return ended
 
     async def _search(self, agent: Agent, operation: str, path: str, **options: Any) -> Found:
         await _permit(FileAccess(agent, "search", path))
@@ -70,20 +133,32 @@ class WorkerWorld:
         return (await self._call(agent, operation, arguments, Found))[0]
 
     async def _call(
-        self,
-        agent: Agent,
-        operation: str,
-        arguments: dict[str, Any],
-        kind: type[T],
-        payload: bytes = b"",
-        patience: float = 30,
+        self, agent: Agent, operation: str, arguments: Json, kind: type[T], payload: bytes = b""
     ) -> tuple[T, bytes]:
-        link, _ = await self._pool.reach(agent)
-        value, data = await link.call(agent.session.id, operation, arguments, payload, patience)
-        try:
-            return shape_of(kind).check(value, ""), data
-        except SchemaError as fault:
-            raise WorldError("failed", f"The worker's reply is malformed: {fault}") from None
+        return await _call(
+            await self._pool.reach(agent), agent, operation, arguments, kind, payload
+        )
+
+
+async def _call(
+    worker: Worker,
+    agent: Agent,
+    operation: str,
+    arguments: Json,
+    kind: type[T],
+    payload: bytes = b"",
+    patience: float = 30,
+) -> tuple[T, bytes]:
+    value, data = await worker.link.call(agent.session.id, operation, arguments, payload, patience)
+    try:
+        return shape_of(kind).check(value, ""), data
+    except SchemaError as fault:
+        raise WorldError("failed", f"The worker's reply is malformed: {fault}") from None
+
+
+def _require_confinement(worker: Worker) -> None:
+    if "writes" in worker.place.lacks:
+        raise WorldError("sandbox", "Commands cannot be confined here, and this was not approved.")
 
 
 async def _permit(act: FileAccess | Spawn) -> None:

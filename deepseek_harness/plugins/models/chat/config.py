@@ -1,11 +1,13 @@
 """The settings of a chat/completions route."""
 
+import json
 import os
 import re
 from dataclasses import dataclass, field
 from typing import Any
 
 from ....core.errors import ConfigError
+from ....core.llm import Price
 from ....wire.client import split_url
 from .request import RESERVED_FIELDS
 
@@ -25,6 +27,7 @@ class Config:
     idle_timeout: float = 600
     request_timeout: float = 4 * 3600
     context_window: int | None = None
+    price: Price | None = None
     options: dict[str, Any] = field(default_factory=dict[str, Any])
     """Further fields of each request, such as `temperature`."""
 
@@ -37,6 +40,10 @@ class Config:
                 raise ValueError(f"{name} must be greater than 0")
         if reserved := RESERVED_FIELDS & self.options.keys():
             raise ValueError(f"options must not set {min(reserved)}")
+        try:
+            json.dumps(self.options, allow_nan=False)
+        except (TypeError, ValueError):
+            raise ValueError("options must hold only what JSON can: no date, inf or nan") from None
         if self.provider in DEEPSEEK_PROVIDERS:
             self.api_key_env = self.api_key_env or "DEEPSEEK_API_KEY"
             if self.base_url is None:

@@ -69,7 +69,8 @@ class RecordReader:
                 raise self._failed(data)
             if data.startswith(DONE):
                 self.done = True
-            elif data and name != "ping":
+                break
+            if data and name != "ping":
                 texts.append(data)
         # One call for the whole batch is about twice as fast as one for each record.
         try:
@@ -112,7 +113,7 @@ class RecordReader:
         if (index := fragment.get("index")) is not None:
             self._last_index = index
         draft = self._calls.get(self._last_index)
-        if draft is None or (call_id and name and _is_another_call(draft, call_id)):
+        if draft is None or (name and _is_another_call(draft, call_id, function)):
             draft = self._calls[self._last_index] = self._composer.start(
                 ToolCall(call_id, name, "")
             )
@@ -127,10 +128,12 @@ class RecordReader:
         return LlmError(stream_error(self._mask(record)))
 
 
-def _is_another_call(draft: Draft, call_id: str) -> bool:
-    """Some servers give every call the same index, or none. A new id after a whole call tells."""
-    if not isinstance(draft.block, ToolCall) or draft.block.id in ("", call_id) or not draft.parts:
+def _is_another_call(draft: Draft, call_id: str, function: Json) -> bool:
+    """Some servers give every call the same index, or none. A name after a whole call tells."""
+    if not isinstance(draft.block, ToolCall) or not draft.parts:
         return False
+    if draft.block.id == call_id != "" or not (call_id or function.get("arguments")):
+        return False  # it only repeats the name
     try:
         parse_arguments("".join(draft.parts))
     except ValueError:

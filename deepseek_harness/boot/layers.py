@@ -1,0 +1,23 @@
+"""The layers that make up a user's configuration, in their order."""
+
+import os
+from collections.abc import Iterable
+
+from ..kernel import log
+from .rows import Layer, bundle, patch_file
+from .trust import WorkspaceSettings
+
+
+def standard_layers(home: str, workspace: str, patches: Iterable[str] = ()) -> list[Layer]:
+    layers = [bundle("base")]
+    if os.path.lexists(own := os.path.join(home, "config.toml")):
+        layers.append(patch_file(own))
+    settings = WorkspaceSettings(home, workspace)
+    if trusted := settings.trusted_layer():
+        layers.append(trusted)
+    elif settings.exists:
+        state = (
+            "has changed since you trusted it" if settings.trusted_digest() else "is not trusted"
+        )
+        log.warning("Ignoring .dshpy here, which %s. Review it with: dshpy trust", state)
+    return [*layers, *map(patch_file, patches)]

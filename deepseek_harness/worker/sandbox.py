@@ -1,0 +1,166 @@
+"""Confines the worker, once, with the best that this machine has, and says what that amounts to."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+
+from .family import LINUX, stand_guard
+from .faults import Fault
+from .fence import GUARD, HIDE, WRITE, Fence, git_folders
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from .namespaces import Keeper
+    from .sockets import HostSockets
+    from .undo import Snapshot
+    from .watch import Watch
+
+_DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
+
+
+class Sandbox:
+    def __init__(self, plan: dict[str, Any], workspace: str, scratch: str) -> None:
+        self.fence = fence = Fence(plan, workspace, scratch)
+        self.temporary = scratch
+        self.layers: list[str] = []
+        self.lacks: list[str] = []
+        """The names of the guarantees that do not hold here."""
+        self._roots = [path for path in fence.having(WRITE) if path != scratch]
+        self._keeper: Keeper | None = None
+        self._sockets: HostSockets | None = None
+        self._watch: Watch | None = None
+        self._snapshot: Snapshot | None = None
+        self._undoes = False
+        if plan["wrapped"]:
+            self._check_wrapper()
+        elif LINUX:
+            with suppress(ImportError):  # a Python without ctypes
+                self._confine(plan, workspace)
+        if not self.layers:
+            self.lacks = ["writes"]
+
+    @property
+    def allows_background(self) -> bool:
+        """A process that outlives its command could redo what was undone."""
+        return not self._undoes
+
+    def refresh(self) -> None:
+        """Cover whatever has been made or replaced since the mounts were."""
+        if self._keeper:
+            found = self._watch.found if self._watch else ()
+            guarded = {*self.fence.exposed(GUARD), *found} - {*self.fence.having(HIDE)}
+            hidden = [*self.fence.having(HIDE), *(self._sockets.paths() if self._sockets else ())]
+            covers = [(path, GUARD) for path in sorted(guarded)]
+            self._keeper.protect(covers + [(path, HIDE) for path in hidden if path != "/dev"])
+
+    def before_command(self, others: bool, background: bool) -> list[str]:
+        """Are other commands running, or any process of one? Returns notes on what those made."""
+        from .watch import Watch
+
+        self._watch = self._watch or Watch(self.fence, self._roots)
+        notes = self._look(self._watch) * background
+        if self._undoes and not others:
+            from .undo import Snapshot
+
+            self._snapshot = Snapshot(self._watch.found)
+        self.refresh()
+        return notes
+
+    def after_command(self) -> list[str]:
+        notes: list[str] = []
+        if self._snapshot and (undone := self._snapshot.restore()):
+            notes.append(f"A command changed {_some(undone)}, which is protected. It was undone.")
+        if self._watch and (made := self._look(self._watch)):
+            self.refresh()
+            notes += made
+        return notes
+
+    def _look(self, watch: Watch) -> list[str]:
+        if not (new := watch.look()):
+            return []
+        pointers = [path for path in new if os.path.islink(path) or path.endswith("/.git")]
+        targets = [t for path in pointers for t in (os.path.realpath(path), *git_folders(path))]
+        self.fence.guard(
+            [t for t in targets if self.fence.access(t) == WRITE and t not in self._roots]
+        )
+        advice = "Other programs run what such a path holds, so check it before you use it."
+        return [f"A command created {_some(new)}. It is not trusted. {advice}"]
+
+    def _confine(self, plan: dict[str, Any], workspace: str) -> None:
+        from . import landlock, linux, seccomp
+
+        fence, network = self.fence, plan["network"]
+        abi = min(landlock.version(), plan["max_landlock_abi"])
+        fence.rules.update({"/dev": HIDE, **{f"/dev/{name}": WRITE for name in _DEVICES}})
+        if plan["namespaces"]:
+            self._enter_namespaces(network, abi)
+        isolated = self._keeper is not None
+        if not isolated:
+            stand_guard()
+        if not (isolated or abi):
+            return
+        # Root reaches other users' files only through capabilities. Its file tools keep them, to
+        # preserve owners. Its commands get them only if the workspace itself is another user's.
+        keep = linux.FILE_CAPABILITIES * (os.geteuid() == 0)
+        linux.drop_privileges(keep, pass_on=keep * (os.stat(workspace).st_uid != 0))
+        if not isolated:
+            self._do_without_namespaces(abi)
+        if abi >= landlock.RENAMES or not isolated:  # the first version breaks renaming
+            landlock.restrict(fence, abi, hide=not isolated)
+            self.layers.append(f"Landlock {abi}")
+        families = seccomp.UNIX * (isolated or abi >= landlock.SOCKET_PATHS)
+        families += seccomp.INTERNET * (isolated or network)
+        if seccomp.install(
+            families, ipc=isolated, truncation=isolated or abi >= landlock.TRUNCATION
+        ):
+            self.layers.append("seccomp")
+        else:
+            self.lacks.append("filter" if isolated else "writes")
+
+    def _enter_namespaces(self, network: bool, abi: int) -> None:
+        from . import landlock, namespaces
+
+        try:
+            if abi < landlock.SOCKET_PATHS:
+                from .sockets import HostSockets
+
+                self._sockets = HostSockets()
+            follow = abi >= landlock.RENAMES
+            self._keeper = namespaces.enter(self.fence, network=network, follow_host=follow)
+        except OSError as error:
+            raise Fault(f"Namespaces do not work here: {error}", "no_namespaces") from error
+        if self._keeper:
+            self.temporary = "/tmp"
+            self.layers.append("namespaces")
+            self.lacks += ["late_sockets"] * bool(self._sockets)
+
+    def _do_without_namespaces(self, abi: int) -> None:
+        from . import landlock
+        from .undo import Snapshot, TooMuch
+
+        self.fence.rules["/dev/shm"] = WRITE  # multiprocessing keeps its locks there
+        self._undoes = True
+        self.lacks += ["guards", "metadata", "servers", *["signals"] * (abi < landlock.SCOPES)]
+        if self.fence.exposed(HIDE) and set(self.fence.exposed(HIDE)) != {"/dev"}:
+            self.lacks.append("writes")
+        try:
+            Snapshot(self.fence.exposed(GUARD))
+        except TooMuch:
+            self.lacks.append("writes")
+
+    def _check_wrapper(self) -> None:
+        """Believe a wrapper such as sandbox-exec only if it refuses a write that it should."""
+        probe = os.path.join(os.path.dirname(self.fence.scratch), f"probe-{os.getpid()}")
+        try:
+            os.mkdir(probe)
+            os.rmdir(probe)
+        except PermissionError:
+            self.layers.append("sandbox-exec")
+            self.lacks += ["servers"]
+
+
+def _some(paths: list[str]) -> str:
+    return ", ".join(paths[:5]) + f" and {len(paths) - 5} more" * (len(paths) > 5)
