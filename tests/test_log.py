@@ -16,7 +16,7 @@ from deepseek_harness.core.errors import StorageError
 from deepseek_harness.core.events import Event
 from deepseek_harness.core.history import History
 from deepseek_harness.core.tools import TOOLS
-from deepseek_harness.plugins.models.chat.request import encode_request
+from deepseek_harness.plugins.models.chat.request import Encoder
 from deepseek_harness.testing import (
     HOLD,
     ModelServer,
@@ -62,7 +62,7 @@ def test_every_request_is_rebuilt_from_the_file_alone(desk):
     for line in desk.logs[0].read_bytes().splitlines()[1:]:
         event = Event.decode(line.decode())
         if event.type in ("assistant/message", "assistant/attempt"):
-            rebuilt.append(encode_request(history.request()))
+            rebuilt.append(Encoder().encode(history.request()))
         history.read(event)()
     assert len(rebuilt) == 6 and rebuilt == [request.raw for request in server.requests]
     assert not server.refusals and KEY.encode() not in desk.logs[0].read_bytes()

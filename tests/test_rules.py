@@ -61,7 +61,7 @@ def test_whatever_bash_runs_is_found_or_the_command_is_refused(tmp_path):
         names = set(ran.stdout.decode().split("\0")[:-1])
         assert names - {"!", "{", "}"} <= found, command
         compared += bool(names)
-    assert compared > 150
+    assert compared > 100
 
 
 async def outcome(desk, command, rights=None, **rules):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import copy
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from functools import partial
 from inspect import iscoroutinefunction
 from typing import TYPE_CHECKING, Any, TypeVar, overload
@@ -165,11 +165,9 @@ class Context:
             operation = partial(_around, entry, operation)
         return await operation(value)
 
-    def _listeners(self, key: Key) -> list[Entry[Listener]]:
-        if (registry := self.kernel.listeners.get(key)) is None:
-            return []
-        found = registry.visible(self)
-        return [found[place] for place in sorted(found)]
+    def _listeners(self, key: Key) -> Sequence[Entry[Listener]]:
+        registry = self.kernel.listeners.get(key)
+        return () if registry is None else registry.in_order(self)
 
 
 async def _ask(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from .effects import Effect
 
@@ -34,6 +34,7 @@ class Registry(Generic[K, V]):
     def __init__(self, what: str) -> None:
         self._what = what
         self._tables: dict[object, dict[K, Entry[V]]] = {}
+        self._sorted: dict[tuple[object, ...], list[Entry[V]]] = {}
 
     def add(self, ctx: Context, key: K, value: V) -> Effect:
         """Register `value` in the scope of `ctx`, until `ctx` closes."""
@@ -42,11 +43,13 @@ class Registry(Generic[K, V]):
             raise KernelError(f"{self._what} {key} is already registered by {taken.owner}")
 
         def remove() -> None:
+            self._sorted.clear()
             del self._tables[scope][key]
             if not self._tables[scope]:
                 del self._tables[scope]
 
         effect = ctx.effect(remove)
+        self._sorted.clear()
         self._tables.setdefault(scope, {})[key] = Entry(value, ctx)
         return effect
 
@@ -66,6 +69,14 @@ class Registry(Generic[K, V]):
             for key, entry in self._tables[scope].items()
             if entry.work.accepting
         }
+
+    def in_order(self, ctx: Context) -> list[Entry[V]]:
+        """What `ctx` sees, sorted by key."""
+        scopes = tuple(scope for scope in ctx.scopes if scope in self._tables)
+        if (entries := self._sorted.get(scopes)) is None:
+            merged: dict[Any, Entry[V]] = {k: e for s in scopes for k, e in self._tables[s].items()}
+            entries = self._sorted[scopes] = [merged[key] for key in sorted(merged)]
+        return [entry for entry in entries if entry.work.accepting]
 
     def __len__(self) -> int:
         return sum(map(len, self._tables.values()))

@@ -7,6 +7,7 @@ import selectors
 import signal
 import time
 from contextlib import suppress
+from subprocess import Popen  # not os.posix_spawn: portable builds of Python lack its setsid
 
 from . import family
 
@@ -49,8 +50,6 @@ def spawn(
     stderr: int | None = None,
 ) -> tuple[int, int]:
     """Start a program without a terminal. Returns its id and its output's pipe."""
-    from subprocess import Popen  # not os.posix_spawn: portable builds of Python lack its setsid
-
     ours, theirs = os.pipe()
     try:
         process = Popen(
@@ -106,8 +105,11 @@ class Children:
     def busy(self) -> bool:
         return bool(self._owners)
 
-    def add(self, child: Child, owner: str) -> None:
-        self._running[child.pid], self._owners[child.pid] = child, owner
+    def add(self, child: Child, owner: str | None) -> None:
+        """A child that may leave processes behind has an owner."""
+        self._running[child.pid] = child
+        if owner is not None:
+            self._owners[child.pid] = owner
         if child.pipe is not None:
             os.set_blocking(child.pipe, False)
             self._selector.register(child.pipe, selectors.EVENT_READ, lambda: self._read(child))
@@ -131,8 +133,8 @@ class Children:
             self._end(leaders, everyone=False)
 
     def close(self) -> None:
-        if self._owners:
-            self._end(list(self._owners), everyone=True)
+        if leaders := [*self._owners, *self._running]:
+            self._end(leaders, everyone=True)
 
     def _end(self, leaders: Collection[int], everyone: bool) -> None:
         deadline = time.monotonic() + _GRACE_SECONDS
@@ -170,8 +172,9 @@ class Children:
                 self._finish(child, os.waitstatus_to_exitcode(status), childless)
 
     def _finish(self, child: Child, status: int, childless: bool) -> None:
-        if not childless and (child.stopped or not self.allow_background):
-            self._end([child.pid], everyone=not (self.allow_background or self._running))
+        sweep = not self.allow_background and child.pid in self._owners
+        if not childless and (child.stopped or sweep):
+            self._end([child.pid], everyone=sweep and not self._running.keys() & self._owners)
         # One read takes all that a pipe holds. Waiting for its end would wait for `server &`.
         self._read(child)
         child.take = _ignore

@@ -12,7 +12,7 @@ from .faults import Fault
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Iterable, Iterator
     from typing import Any
 
 WRITE, READ, GUARD, HIDE = "write", "read", "guard", "hide"
@@ -64,6 +64,7 @@ class Fence:
         self.temporary = {scratch}
         """Where any name may be used, since nothing there is ever run by others."""
         self.rules: dict[str, str] = {}
+        self._sorted: tuple[dict[str, list[str]], dict[str, list[str]]] | None = None
         self._names = {".dshpy"} if plan["git"] else {".dshpy", ".git"}
         self._package: str = plan["package"]
         self._shadows = {_real(folder): set(names) for folder, names in plan["shadows"].items()}
@@ -71,10 +72,10 @@ class Fence:
         """A quick test: only a name that has one of these before its first dot can be guarded."""
         root = lineage(workspace)[0]
         repository = git_folders(os.path.join(root, ".git"))
-        self._add(HIDE, [os.path.dirname(scratch)])
-        self._add(READ, [root, workspace])
-        self._add(WRITE, [scratch, *plan["writable"], *repository * plan["git"]])
-        self._add(HIDE, plan["hidden"])
+        self.add(HIDE, map(_real, [os.path.dirname(scratch)]))
+        self.add(READ, map(_real, [root, workspace]))
+        self.add(WRITE, map(_real, [scratch, *plan["writable"], *repository * plan["git"]]))
+        self.add(HIDE, map(_real, plan["hidden"]))
         self.guard([*plan["guarded"], *repository * (not plan["git"])])
 
     def guard(self, paths: list[str]) -> None:
@@ -85,7 +86,7 @@ class Fence:
                 _real(path),
             ):  # a link and its target
                 if not self.hides(spelling):
-                    self.rules[spelling] = GUARD
+                    self.add(GUARD, [spelling])
 
     def access(self, path: str) -> str:
         """For an absolute path whose links are resolved."""
@@ -122,23 +123,36 @@ class Fence:
             return real, GUARD
         return real, access
 
-    def require_readable(self, path: str) -> None:
-        if self.hides(os.path.realpath(path)):
+    def require_readable(self, path: str) -> str:
+        """Returns the path with its links resolved."""
+        if self.hides(real := os.path.realpath(path)):
             _refuse(path, HIDE)
+        return real
 
     def require_writable(self, path: str) -> None:
         if (access := self.locate(path)[1]) != WRITE:
             _refuse(path, access)
 
     def having(self, rule: str) -> list[str]:
-        return [path for path, each in self.rules.items() if each == rule]
+        return self._lists()[0].get(rule, [])
 
     def exposed(self, rule: str) -> list[str]:
         """The paths with this rule that lie inside a writable folder."""
-        return [p for p in self.having(rule) if self._rule(os.path.dirname(p))[1] == WRITE]
+        return self._lists()[1].get(rule, [])
 
-    def _add(self, rule: str, paths: list[str]) -> None:
-        self.rules.update(dict.fromkeys(map(_real, paths), rule))
+    def add(self, rule: str, paths: Iterable[str]) -> None:
+        """For paths that are resolved already."""
+        self.rules.update(dict.fromkeys(paths, rule))
+        self._sorted = None
+
+    def _lists(self) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
+        if self._sorted is None:  # these are asked for around every command
+            every, exposed = self._sorted = dict[str, list[str]](), dict[str, list[str]]()
+            for path, rule in self.rules.items():
+                every.setdefault(rule, []).append(path)
+                if self._rule(os.path.dirname(path))[1] == WRITE:
+                    exposed.setdefault(rule, []).append(path)
+        return self._sorted
 
     def _rule(self, path: str) -> tuple[str, str]:
         for above in ancestors(path):

@@ -47,27 +47,23 @@ def _stamp(file: io.BufferedReader) -> str:
     return _stamp_of(file.read(status.st_size + 1))
 
 
-def _version(path: str, stamp: str) -> dict[str, str]:
-    return {"path": os.path.realpath(path), "stamp": stamp}
-
-
-def read(path: str) -> tuple[dict[str, str], bytes]:
+def read(path: str) -> tuple[str, bytes]:
     with open_regular(path) as file:
         size = os.fstat(file.fileno()).st_size
         if size > MAX_FILE_BYTES:
             limit = f"the limit of {MAX_FILE_BYTES >> 20} MB"
             raise Fault(f"{path} is over {limit}. Change it with a command.", "too_large")
         data = file.read(size + 1)
-    return _version(path, _stamp_of(data)), data
+    return _stamp_of(data), data
 
 
-def read_lines(path: str, offset: int, limit: int, encoding: str) -> dict[str, Any]:
+def read_lines(path: str, real: str, offset: int, limit: int, encoding: str) -> dict[str, Any]:
     with open_regular(path) as file:
         size = os.fstat(file.fileno()).st_size
         form = Encoding(file.peek(SNIFF_BYTES), encoding)
         if form.binary:
             raise Fault(f"{path} is a binary file of {size:,} bytes. Inspect it with a command.")
-        version = _version(path, _stamp(file))  # first, so that a change meanwhile shows later
+        version = {"path": real, "stamp": _stamp(file)}  # first, so that a later change shows
         window: list[str] = []
         total: int | None = 0
         room = MAX_OUTPUT_BYTES

@@ -23,6 +23,7 @@ MODULES = (
     "linux",
     "literals",
     "main",
+    "memory",
     "mounts",
     "namespaces",
     "output",

@@ -8,15 +8,17 @@ import selectors
 import signal
 import sys
 from contextlib import suppress
+from functools import partial
 
 from . import files, frames
 from .children import Child, Children, fork, spawn
-from .commands import Streams, shell_argv, temporary_variables
+from .commands import Shell, Streams, command_line, temporary_variables
 from .family import stand_guard
 from .faults import Fault, report
 from .fence import WRITE, ancestors, has_git, lineage
+from .memory import keep_buffers_on_the_heap
 from .output import Capture, Scratch
-from .sandbox import Sandbox
+from .sandbox import Sandbox, load_ahead
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -63,6 +65,7 @@ class Worker:
         self._workspace = "/"
         self._sandbox: Sandbox | None = None
         self._commands = 0
+        self._next_shell: Shell | None = None
 
     def run(self) -> None:
         while True:
@@ -97,15 +100,16 @@ class Worker:
         request.succeed({**names, "access": access})
 
     def do_read(self, request: Request, path: str) -> None:
-        self._require_readable(path)
-        request.succeed(*files.read(path))
+        real = self._resolve_readable(path)
+        stamp, data = files.read(path)
+        request.succeed({"path": real, "stamp": stamp}, data)
 
     def do_read_lines(self, request: Request, path: str, **options: Any) -> None:
-        self._require_readable(path)
+        work = partial(files.read_lines, path, self._resolve_readable(path), **options)
         if os.stat(path).st_size > _SLOW_FILE_BYTES:
-            self._fork(request, lambda: files.read_lines(path, **options))
+            self._fork(request, work)
         else:
-            request.succeed(files.read_lines(path, **options))
+            request.succeed(work())
 
     def do_write(self, request: Request, path: str, stamp: str | None) -> None:
         if self._sandbox:
@@ -142,8 +146,15 @@ class Worker:
             texts = {"output": capture.finish(), "errors": streams.finish()}
             notes.extend(sandbox.after_command() if sandbox else ())
             request.succeed({**texts, "status": status, "timed_out": stopped, "notes": notes})
+            if not (request.payload or self._commands or self._next_shell):
+                with suppress(OSError):
+                    self._next_shell = Shell(self._shell, environment)
 
-        started = spawn(shell_argv(self._shell, command), path, environment, *streams.descriptors)
+        if request.payload:
+            started = spawn([self._shell, "-c", command], path, environment, *streams.descriptors)
+        else:
+            os.chdir(path)
+            started = self._tell_shell(command_line(command, os.getcwd()), environment)
         self._commands += 1
         self._watch(request, started, timeout, capture.add, finish)
 
@@ -156,9 +167,19 @@ class Worker:
         self.children.release(request.owner)
         request.succeed(None)
 
-    def _require_readable(self, path: str) -> None:
-        if self._sandbox:
-            self._sandbox.fence.require_readable(path)
+    def _tell_shell(self, line: bytes, environment: dict[str, str]) -> tuple[int, int]:
+        shell, self._next_shell = self._next_shell, None
+        if shell and not (shell.environment == environment and shell.alive):
+            shell.dismiss()
+            shell = None
+        shell = shell or Shell(self._shell, environment)
+        shell.tell(line)
+        return shell.pid, shell.output
+
+    def _resolve_readable(self, path: str) -> str:
+        return (
+            self._sandbox.fence.require_readable(path) if self._sandbox else os.path.realpath(path)
+        )
 
     def _fork(self, request: Request, work: Callable[[], object]) -> None:
         """Run slow work in a child, where it can be killed and delays no other request."""
@@ -195,7 +216,7 @@ class Worker:
                 request.answer(report(error))
 
         child = self._cancellable[request.id] = Child(*started, timeout, take, finished)
-        self.children.add(child, request.owner)
+        self.children.add(child, request.owner if request.operation == "run" else None)
 
     def _receive(self) -> None:
         if not (data := os.read(self._input, 1 << 18)):
@@ -223,6 +244,8 @@ def _leave(*_: object) -> None:
 def serve() -> None:
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, _leave)
+    keep_buffers_on_the_heap()
+    load_ahead()
     worker = Worker()
     try:
         with suppress(SystemExit, ConnectionError):

@@ -34,7 +34,7 @@ _DEVICE_LINKS = {"fd": "", "stdin": "/0", "stdout": "/1", "stderr": "/2"}
 def add_private_places(fence: Fence) -> None:
     if "/tmp" not in fence.rules:  # unless it is the workspace
         fence.temporary.add("/tmp")
-    fence.rules.update(dict.fromkeys([*fence.temporary, *_PRIVATE_DEVICES], WRITE))
+    fence.add(WRITE, [*fence.temporary, *_PRIVATE_DEVICES])
 
 
 def build(fence: Fence, follow_host: bool) -> None:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import os
 from contextlib import suppress
+from importlib import import_module
 
 from .family import LINUX, stand_guard
 from .faults import Fault
 from .fence import GUARD, HIDE, WRITE, Fence, git_folders
+from .watch import Folders, Watch
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,9 +18,15 @@ if TYPE_CHECKING:
     from .namespaces import Keeper
     from .sockets import HostSockets
     from .undo import Snapshot
-    from .watch import Watch
 
 _DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
+
+
+def load_ahead() -> None:
+    """A worker usually waits for the harness to start, and may as well import meanwhile."""
+    for name in ("landlock", "namespaces", "seccomp") if LINUX else ():
+        with suppress(ImportError):
+            import_module(f".{name}", __package__)
 
 
 class Sandbox:
@@ -32,6 +40,7 @@ class Sandbox:
         self._keeper: Keeper | None = None
         self._sockets: HostSockets | None = None
         self._watch: Watch | None = None
+        self._stores: Folders | None = None
         self._snapshot: Snapshot | None = None
         self._undoes = False
         if plan["wrapped"]:
@@ -47,26 +56,30 @@ class Sandbox:
         """A process that outlives its command could redo what was undone."""
         return not self._undoes
 
-    def refresh(self) -> None:
-        """Cover whatever has been made or replaced since the mounts were."""
-        if self._keeper:
-            found = self._watch.found if self._watch else ()
-            guarded = {*self.fence.exposed(GUARD), *found} - {*self.fence.having(HIDE)}
-            hidden = [*self.fence.having(HIDE), *(self._sockets.paths() if self._sockets else ())]
-            covers = [(path, GUARD) for path in sorted(guarded)]
-            self._keeper.protect(covers + [(path, HIDE) for path in hidden if path != "/dev"])
+    def _cover(self, watch: Watch) -> None:
+        """Whatever has been made or replaced since the mounts were."""
+        if not self._keeper:
+            return
+        covers = [(path, HIDE) for path in self._sockets.paths()] if self._sockets else []
+        hidden = [path for path in self.fence.having(HIDE) if path != "/dev"]
+        covers += [(path, GUARD) for path in watch.found if path not in hidden]
+        self._stores = self._stores or Folders(hidden)
+        covers += [(path, HIDE) for path in hidden] if self._stores.changed() else ()
+        try:
+            self._keeper.protect(covers)
+        except Fault:
+            self._stores = None
+            raise
 
     def before_command(self, others: bool, background: bool) -> list[str]:
         """Are other commands running, or any process of one? Returns notes on what those made."""
-        from .watch import Watch
-
         self._watch = self._watch or Watch(self.fence, self._roots)
         notes = self._look(self._watch) * background
         if self._undoes and not others:
             from .undo import Snapshot
 
             self._snapshot = Snapshot(self._watch.found)
-        self.refresh()
+        self._cover(self._watch)
         return notes
 
     def after_command(self) -> list[str]:
@@ -74,7 +87,7 @@ class Sandbox:
         if self._snapshot and (undone := self._snapshot.restore()):
             notes.append(f"A command changed {_some(undone)}, which is protected. It was undone.")
         if self._watch and (made := self._look(self._watch)):
-            self.refresh()
+            self._cover(self._watch)
             notes += made
         return notes
 
@@ -94,7 +107,8 @@ class Sandbox:
 
         fence, network = self.fence, plan["network"]
         abi = min(landlock.version(), plan["max_landlock_abi"])
-        fence.rules.update({"/dev": HIDE, **{f"/dev/{name}": WRITE for name in _DEVICES}})
+        fence.add(HIDE, ["/dev"])
+        fence.add(WRITE, (f"/dev/{name}" for name in _DEVICES))
         if plan["namespaces"]:
             self._enter_namespaces(network, abi)
         isolated = self._keeper is not None
@@ -141,7 +155,7 @@ class Sandbox:
         from . import landlock
         from .undo import Snapshot, TooMuch
 
-        self.fence.rules["/dev/shm"] = WRITE  # multiprocessing keeps its locks there
+        self.fence.add(WRITE, ["/dev/shm"])  # multiprocessing keeps its locks there
         self._undoes = True
         self.lacks += ["guards", "metadata", "servers", *["signals"] * (abi < landlock.SCOPES)]
         if self.fence.exposed(HIDE) and set(self.fence.exposed(HIDE)) != {"/dev"}:

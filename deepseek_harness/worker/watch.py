@@ -9,7 +9,7 @@ from collections import deque
 from contextlib import suppress
 
 from .family import LINUX
-from .fence import GUARD, HIDE, Fence
+from .fence import GUARD, HIDE, Fence, ancestors
 
 MAX_FOLDERS = 50_000
 MAX_SECONDS = 10
@@ -71,9 +71,29 @@ class Watch:
             with suppress(OSError, ImportError):
                 self._notifier = self._notifier or _Notifier(self._known)
                 return self._notifier.add(folder)
-        changed = os.lstat(folder).st_ctime_ns
-        self._polled[folder] = changed if time.time_ns() - changed > _SETTLING_NS else None
+        self._polled[folder] = _settled_time(folder)
         return None
+
+
+class Folders:
+    """Tells, from the few folders that hold them, whether any of many paths may be new."""
+
+    def __init__(self, paths: list[str]) -> None:
+        self._paths = paths
+        self._times: dict[str, int | None] = {"/": None}
+
+    def changed(self) -> bool:
+        if not any(_changed(folder, then) for folder, then in self._times.items()):
+            return False
+        parents = {os.path.dirname(path) for path in self._paths}
+        holders = {next(filter(os.path.isdir, ancestors(parent))) for parent in parents}
+        self._times = {folder: _settled_time(folder) for folder in holders}
+        return True
+
+
+def _settled_time(folder: str) -> int | None:
+    changed = os.lstat(folder).st_ctime_ns
+    return changed if time.time_ns() - changed > _SETTLING_NS else None
 
 
 def _changed(folder: str, then: int | None) -> bool:

@@ -27,6 +27,7 @@ class Progress:
     def __init__(self, ctx: Context, agent: Agent, place: Place | None) -> None:
         self._agent = agent
         self._mode = [place.mode] if place else []
+        self._unshown: list[Event] = []
         self._asking = False
         self._rules: list[str] = []  # that would answer the last question
         self._screen = Screen(sys.stderr)
@@ -35,7 +36,7 @@ class Progress:
         self._running: dict[str, tuple[str, int]] = {}  # a call's title and start
         self._activity, self._tail = "waiting for the model", ""
         self._animation: asyncio.Task[None] | None = None
-        ctx.on(LOGGED, self._on_event)
+        ctx.on(LOGGED, self._queue)
         if place and place.gaps:
             layers = ", ".join(place.layers) or "none"
             self._screen.line(f"Sandbox: {layers}. {' '.join(place.gaps)}", YELLOW)
@@ -46,6 +47,7 @@ class Progress:
             self._animation = ctx.spawn(self._animate())
 
     def stop(self) -> None:
+        self._catch_up()
         if self._animation:
             self._animation.cancel()
         self._screen.status("")
@@ -60,8 +62,19 @@ class Progress:
         parts = steps, counted, f"{seconds:.1f} s", *self._mode, f"session {self._agent.session.id}"
         self._screen.line(" · ".join(parts), DIM)
 
-    def _on_event(self, logged: Logged) -> None:
-        event, data = logged.event, logged.event.data
+    def _queue(self, logged: Logged) -> None:
+        """Drawing can wait until the agent has sent its next request, or started its next tool."""
+        if not self._unshown:
+            asyncio.get_running_loop().call_soon(self._catch_up)
+        self._unshown.append(logged.event)
+
+    def _catch_up(self) -> None:
+        events, self._unshown = self._unshown, []
+        for event in events:
+            self._show(event)
+
+    def _show(self, event: Event) -> None:
+        data = event.data
         if event.type == "step/start":
             self._activity, self._tail = "waiting for the model", ""
         elif event.type == "assistant/message":
@@ -83,6 +96,7 @@ class Progress:
             self._activity, self._tail = "waiting to try again", ""
 
     async def _ask(self, question: Question) -> Answer | None:
+        self._catch_up()
         self._asking = True
         try:
             return await ask(self._screen, question)

@@ -14,6 +14,7 @@ from ...core.secrets import SECRETS
 from ...core.world import SPARE_WORKERS
 from ...schema import Json, is_array
 from ...worker.launch import Launched
+from ...worker.memory import keep_buffers_on_the_heap
 
 FLAGS = "the command line"
 DEFAULT_MODEL = "deepseek-flash"
@@ -30,6 +31,7 @@ async def started(
         await runtime.load(layers)
         gc.freeze()
         gc.enable()
+        keep_buffers_on_the_heap()
         yield runtime
 
 

@@ -140,7 +140,7 @@ class _Reader:
         if self._skip("\\"):
             escaped = self._text[self._at : self._at + 1]
             self._at += len(escaped)
-            return Word(escaped.strip("\n")), False
+            return Word(escaped.strip("\n") if escaped else "\\"), False
         if self._text.startswith(("$'", '$"'), self._at):
             raise Unparsable("it holds $'...'")
         if self._skip("<(") or self._skip(">("):

@@ -13,7 +13,7 @@ from ....wire.sse import SSEParser
 from . import failures
 from .config import Config
 from .records import RecordReader
-from .request import encode_request
+from .request import Encoder
 
 MAX_ERROR_BYTES = 64 * 1024
 MAX_STREAM_BYTES = 512 << 20
@@ -24,6 +24,7 @@ _AFTER_DONE_SECONDS = 0.1
 class ChatAdapter:
     def __init__(self, config: Config, key: str | None, secrets: Secrets) -> None:
         self._config = config
+        self._encoder = Encoder()
         self._mask = secrets.mask_error
         self._client = HttpClient(
             connect_timeout=config.connect_timeout, idle_timeout=config.idle_timeout
@@ -39,7 +40,7 @@ class ChatAdapter:
         await self._client.close()
 
     async def stream(self, exchange: Exchange) -> None:
-        config, body = self._config, encode_request(exchange.request)
+        config, body = self._config, self._encoder.encode(exchange.request)
         deadline = asyncio.timeout(config.request_timeout)
         try:
             async with deadline, self._client.request("POST", config.url, self._headers, body) as r:

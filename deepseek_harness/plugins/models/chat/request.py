@@ -3,7 +3,7 @@
 import json
 import re
 
-from ....core.llm import Request
+from ....core.llm import Header, Request
 from ....core.messages import (
     Block,
     Extension,
@@ -22,21 +22,30 @@ REASONING_FIELDS = ("reasoning_content", "reasoning")
 _dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
-def encode_request(request: Request) -> bytes:
-    header = request.header
+class Encoder:
+    """A step pays only for what is new: the header and each message are encoded once."""
+
+    def __init__(self) -> None:
+        self._header: Header | None = None
+        self._opening = b""
+
+    def encode(self, request: Request) -> bytes:
+        if request.header is not self._header:
+            self._header, self._opening = request.header, _opening(request.header)
+        pieces = [m.encoded.get(__name__) or _encode_once(m) for m in request.messages] or [b""]
+        pieces[0] = self._opening + b"," * bool(request.header.system and pieces[0]) + pieces[0]
+        pieces[-1] += b"]}"
+        return b",".join(pieces)  # the history is most of the body, so it is copied only once
+
+
+def _opening(header: Header) -> bytes:
     options = {name: value for name, value in header.options.items() if name not in RESERVED_FIELDS}
     streaming = {"stream": True, "stream_options": {"include_usage": True}}
     fields: Json = {"model": header.route.model, **streaming, **options}
     if header.tools:
         fields["tools"] = [{"type": "function", "function": t._asdict()} for t in header.tools]
-    system = (
-        [_dumps({"role": "system", "content": header.system}).encode()] if header.system else []
-    )
-    messages = system + [m.encoded.get(__name__) or _encode_once(m) for m in request.messages]
-    # The history is most of the body, so it is copied only once.
-    messages[0] = f'{_dumps(fields)[:-1]},"messages":['.encode() + messages[0]
-    messages[-1] += b"]}"
-    return b",".join(messages)
+    fields["messages"] = [{"role": "system", "content": header.system}] if header.system else []
+    return _dumps(fields).removesuffix("]}").encode()
 
 
 def _encode_once(message: Message) -> bytes:
