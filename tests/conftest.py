@@ -10,6 +10,15 @@ import pytest
 from support import Desk
 
 
+def pytest_addoption(parser):
+    parser.addoption("--share", default="0/1", metavar="I/N", help="run every Nth test, from I")
+
+
+def pytest_collection_modifyitems(config, items):
+    start, step = map(int, config.getoption("--share").split("/"))
+    items[:] = items[start::step]
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_pyfunc_call(pyfuncitem):
     """Runs `async def` tests, and fails one that leaves a task behind."""

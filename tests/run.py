@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tomllib
 import venv
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import peers
@@ -42,12 +43,24 @@ def main():
         "DSHPY_REQUIRED_PEERS": " ".join(required),
         "PYRIGHT_PYTHON_IGNORE_WARNINGS": "1",  # or it asks the network for a newer version
     }
-    checks = [["ruff", "check"], ["ruff", "format", "--check"], ["pyright"]] * (not for_pytest)
-    failed = []
-    for check in [*checks, ["pytest", *for_pytest]]:
-        print(f"== {' '.join(check)}", flush=True)
-        if subprocess.run([PYTHON, "-m", *check], cwd=ROOT, env=environment).returncode:
-            failed.append(" ".join(check))
+    if for_pytest:
+        return subprocess.run(
+            [PYTHON, "-m", "pytest", *for_pytest], cwd=ROOT, env=environment
+        ).returncode
+    shares = min(os.cpu_count() or 1, 8)
+    checks = ["ruff check", "ruff format --check", "pyright"]
+    checks += (f"pytest -q -p no:cacheprovider --share {n}/{shares}" for n in range(shares))
+
+    def run(check):
+        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        done = subprocess.run([PYTHON, "-m", *check.split()], cwd=ROOT, env=environment, **streams)
+        print(f"== {check}\n{done.stdout}", end="", flush=True)
+        return done.returncode
+
+    with ThreadPoolExecutor(shares) as pool:
+        failed = [
+            check for check, status in zip(checks, pool.map(run, checks), strict=True) if status
+        ]
     return f"Failed: {', '.join(failed)}" if failed else 0
 
 

@@ -164,3 +164,10 @@ async def test_the_plugin_in_the_docs_works(desk):
     desk.write("a", "1\n2\n")
     rows = {"count-lines": {"plugin": desk.patch(source, "count_lines.py")}}
     assert await desk.tool("count_lines", path="a", rows=rows) == "2"
+
+
+def test_the_tests_that_the_docs_name_exist():
+    pages = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
+    tests = "".join(path.read_text() for path in ROOT.glob("tests/test_*.py"))
+    named = re.findall(r"`(test_\w+)`", pages)
+    assert named and not [name for name in named if f"def {name}(" not in tests]

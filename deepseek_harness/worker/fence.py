@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 from contextlib import suppress
+from functools import cache
 
 from .faults import Fault
 
@@ -60,6 +61,7 @@ def git_folders(dot_git: str) -> list[str]:
 
 class Fence:
     def __init__(self, plan: dict[str, Any], workspace: str, scratch: str) -> None:
+        _real_folder.cache_clear()
         self.scratch = scratch
         self.temporary = {scratch}
         """Where any name may be used, since nothing there is ever run by others."""
@@ -79,6 +81,7 @@ class Fence:
         self.guard([*plan["guarded"], *repository * (not plan["git"])])
 
     def guard(self, paths: list[str]) -> None:
+        _real_folder.cache_clear()
         for path in paths:
             folder, name = os.path.split(os.path.expanduser(path))
             for spelling in (
@@ -162,7 +165,13 @@ class Fence:
 
 
 def _real(path: str) -> str:
-    return os.path.realpath(os.path.expanduser(path))
+    folder, name = os.path.split(path := os.path.expanduser(path))
+    if name in ("", ".", "..") or os.path.islink(path):
+        return os.path.realpath(path)
+    return os.path.join(_real_folder(folder), name)
+
+
+_real_folder = cache(os.path.realpath)  # a fence has a hundred paths in a few folders
 
 
 def _refuse(path: str, access: str) -> None:

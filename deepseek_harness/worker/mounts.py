@@ -156,8 +156,9 @@ def _mount_points() -> dict[str, int | None]:
     points: dict[str, int | None] = {}
     with open("../mountinfo", "rb") as file:
         for line in file:
-            escaped, options = line.split(b" ")[4:6]
-            path = re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), escaped)
+            path, options = line.split(b" ")[4:6]
+            if b"\\" in path:
+                path = re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), path)
             flags = sum(_LOCKED_FLAGS.get(option, 0) for option in options.split(b","))
             points[os.fsdecode(path)] = None if options.startswith(b"ro") else flags
     return points

@@ -14,8 +14,9 @@ from ...core.tools import Call, Intent
 from ...core.world import WORLD
 from ...kernel import Context, log
 from ...worker.text import plain_text
-from .judge import RuleSet, Verdict, judge
+from .judge import judge
 from .rules import Rule
+from .verdicts import RuleSet, Verdict
 
 inject = (HOME, POLICY)
 

@@ -6,12 +6,14 @@ import re
 import shlex
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ...core.permissions import FULL_ACCESS, NAMED_RIGHTS, Rights
 from ...worker.fence import ancestors
 from ...worker.wildcards import Wildcards, expand_braces
-from .shell import Part, Word
+
+if TYPE_CHECKING:
+    from .shell import Part, Word
 
 _RULE = re.compile(r"([\w*-]+)(?:\((.+)\))?(?:\s+with\s+([^()]+))?")
 _FILE_TOOLS = {"read": "read", "grep": "read", "glob": "read", "write": "write", "edit": "write"}
@@ -58,7 +60,7 @@ class Rule(NamedTuple):
         within = set(ancestors(right)) if right.startswith("/") else {right}
         return bool(self.rights & {FULL_ACCESS, *within})
 
-    def allows(self, part: Part) -> bool:
+    def allows(self, part: "Part") -> bool:
         """Strictly: these words and no others. A last `*` stands for any further arguments."""
         if not self.words or self.words == ("*",):
             return True
@@ -70,7 +72,7 @@ class Rule(NamedTuple):
         pairs = zip(words, patterns, strict=True)
         return all(not word.dynamic and fnmatchcase(word.text, pattern) for word, pattern in pairs)
 
-    def catches(self, words: Sequence[Word], *, possibly: bool) -> bool:
+    def catches(self, words: Sequence["Word"], *, possibly: bool) -> bool:
         """Loosely, for deny and ask: the pattern's words in order, with others in between.
 
         With `possibly`, a word that only the shell knows may be any of them, or several.
@@ -109,6 +111,6 @@ class Rule(NamedTuple):
         )
 
 
-def _is_operand(words: Sequence[Word], place: int) -> bool:
+def _is_operand(words: Sequence["Word"], place: int) -> bool:
     """Neither an option nor what may be an option's value."""
     return not any(word.text.startswith("-") for word in words[max(place - 1, 1) : place + 1])
