@@ -156,7 +156,10 @@ def test_links_in_the_docs_lead_somewhere():
     for page, link in links:
         name, _, anchor = link.partition("#")
         headings = re.findall(r"(?m)^#+ (.*)", (page.parent / (name or page.name)).read_text())
-        assert anchor in ["", *(h.lower().replace(" ", "-") for h in headings)], link
+        assert anchor in [
+            "",
+            *(re.sub("['`]", "", h).lower().replace(" ", "-") for h in headings),
+        ], link
 
 
 async def test_the_plugin_in_the_docs_works(desk):
