@@ -2,6 +2,7 @@ import asyncio
 import inspect
 import os
 import shutil
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -62,3 +63,15 @@ def peer():
         return pytest.skip(f"needs {name}; run tests/run.py {flag}")
 
     return find
+
+
+@pytest.fixture
+def git(desk, peer):
+    def run(*arguments, cwd=desk.work):
+        return subprocess.check_output([peer("git"), *map(str, arguments)], cwd=cwd, text=True)
+
+    (desk.user / ".gitconfig").write_text("[user]\nname = t\nemail = t@example.invalid\n")
+    desk.write("a.txt", "one\n")
+    for command in ("init -q -b main", "add .", "commit -qm first"):
+        run(*command.split())
+    return run

@@ -48,14 +48,18 @@ class Desk:
     def logs(self):
         return sorted(self.home.glob("sessions/**/*.jsonl"))
 
-    def events(self, kind=None):
-        """From the file of the only session."""
-        [log] = self.logs
+    def log(self, session=None):
+        [log] = [path for path in self.logs if session in (None, path.stem)]
+        return log
+
+    def events(self, kind=None, session=None):
+        """From the file of this session, or of the only one."""
+        log = self.log(session)
         events = [json.loads(line) for line in log.read_bytes().splitlines()[1:]]
         return [event for event in events if kind in (None, event["type"])]
 
-    def data(self, kind):
-        return [event["data"] for event in self.events(kind)]
+    def data(self, kind, session=None):
+        return [event["data"] for event in self.events(kind, session)]
 
     # The command, as a process
 

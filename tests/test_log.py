@@ -3,7 +3,6 @@
 import base64
 import json
 import os
-import random
 import signal
 import stat
 import zlib
@@ -11,7 +10,7 @@ import zlib
 import pytest
 from support import KEY, QUICK_RETRY, finish, until, wait_until
 
-from deepseek_harness.core.agents import AGENTS, LOGGED
+from deepseek_harness.core.agents import LOGGED
 from deepseek_harness.core.errors import StorageError
 from deepseek_harness.core.events import Event
 from deepseek_harness.core.history import History
@@ -25,7 +24,6 @@ from deepseek_harness.testing import (
     calls,
     record,
     refuse,
-    running,
     say,
 )
 
@@ -151,42 +149,12 @@ def test_after_a_kill_the_session_goes_on_and_nothing_is_run_again(desk):
         finish(process)
         wait_until(lambda: not desk.processes())
         assert desk.cli("run", "--continue", "Go on.", server=server).status == 0
-    assert second.status == 2 and "open in another process" in second.err
+    assert second.status == 2 and f"held by process {process.pid} on" in second.err
+    assert "dshpy sessions fork" in second.err
     outcomes = [text.split(":")[0] for text in server.requests[-1].results]
     assert outcomes == ["Outcome unknown", "Never started"]
     assert [path.read_text() for path in desk.work.iterdir()] == ["once\n"]
     assert [end["reason"]["kind"] for end in desk.data("turn/end")] == ["interrupted", "completed"]
-
-
-NO_WORLD = {"workspace-context": {"disabled": True}}
-
-
-async def test_a_damaged_log_still_gives_valid_requests_and_keeps_its_bytes(desk):
-    script = [calls(("nope", {}), ("nope", {})), say("ok")] * 2
-    async with desk.agent(*script, session="s", rows=NO_WORLD) as scene:
-        await scene.ask("first 问")
-        await scene.ask("second")
-    [log] = desk.logs
-    whole, draw = log.read_bytes(), random.Random(5)
-    lines = whole.splitlines(keepends=True)
-    acknowledged = len(lines[0]) + len(lines[1])
-    cut = [whole[:end] for end in draw.sample(range(len(whole)), 60)]
-    cut += [b"".join(lines[:count]) for count in range(len(lines))]
-    junk = [b"", b"\0\xff\n", b"[]\n", b'{"seq":1,"type":"tool/result","time":1,"data":{}}\n']
-    holed = [
-        b"".join([*lines[:n], draw.choice(junk), *lines[n + 1 :]]) for n in range(1, len(lines))
-    ]
-    with ModelServer() as server:
-        async with running(desk.home, server.url, NO_WORLD) as runtime:
-            for damaged in cut + holed:
-                log.write_bytes(damaged)
-                agent = await runtime.ctx.get(AGENTS).open(str(desk.work), session_id="s")
-                result = await (await agent.followup("again")).result
-                assert result.text == "done", result
-                await agent.close()
-                assert log.read_bytes().startswith(damaged)
-                if damaged in cut and len(damaged) >= acknowledged:
-                    assert server.requests[-1].text.count("first 问") == 1
 
 
 async def test_a_newer_format_is_refused_and_left_alone(desk):

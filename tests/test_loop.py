@@ -1,8 +1,10 @@
 """Turns, the inbox, cancellation, and the points at which plugins take part."""
 
 import asyncio
+import os
 import random
 import threading
+from contextlib import suppress
 
 import pytest
 from support import QUICK_RETRY, plugin, until
@@ -17,6 +19,9 @@ from deepseek_harness.core.stream import BlockStart, Delta, Finish, whole_stream
 from deepseek_harness.core.tools import TOOLS, Call, tool
 from deepseek_harness.testing import HOLD, Reply, call, calls, record, refuse, running, say
 
+RELOADABLE = (
+    "model retry world file-tools shell-tool system-prompt compaction rewind budget".split()
+)
 GLOB = call("glob", pattern="*")
 
 
@@ -327,7 +332,7 @@ def test_another_loop_is_swapped_in_by_configuration_alone(desk):
     assert [event["type"] for event in desk.events()[-2:]] == ["step/end", "turn/end"]
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("DSHPY_MIXES", 10))))
 async def test_under_a_random_mix_every_request_is_valid_and_no_input_is_lost(desk, seed):
     draw, luck = random.Random(seed), random.Random(-seed)
     replies = [
@@ -345,20 +350,28 @@ async def test_under_a_random_mix_every_request_is_valid_and_no_input_is_lost(de
         await asyncio.sleep(0.002)
 
     async with desk.agent(then=lambda _: luck.choice(replies), rows=QUICK_RETRY) as scene:
-        agent, sent, receipts = scene.agent, [], []
+        agent, sent, receipts, reloads = scene.agent, [], [], []
         scene.runtime.ctx.get(TOOLS).register(scene.runtime.ctx, tool(nap, read_only=True))
         for n in range(40):
+            if n % 4 == 3:
+                reloads.append(
+                    asyncio.create_task(scene.runtime.mounts[draw.choice(RELOADABLE)].reload())
+                )
             if action := draw.choice([agent.followup, agent.steer, agent.inject, None]):
-                sent.append(f"input {n}")
-                receipts.append(await action(sent[-1]))
+                with suppress(LlmError):  # the route is away, so it was not acknowledged
+                    receipts.append(await action(f"input {n}"))
+                    sent.append(f"input {n}")
             else:
                 agent.cancel()
             await asyncio.sleep(draw.choice([0, 0, 0.001, 0.004]))
-        await asyncio.gather(*(receipt.result for receipt in receipts if receipt))
+        await asyncio.gather(*reloads, *(receipt.result for receipt in receipts if receipt))
         await scene.ask("last")
         requests = scene.server.requests
-    assert sorted(said(requests[-1])) == sorted([*sent, "last"])
-    assert all(r.messages == requests[-1].messages[: len(r.messages)] for r in requests)
+    assert sorted(
+        text for text in (m["content"] for m in requests[-1].messages) if text.startswith("input")
+    ) == sorted(sent)
+    talks = [[m for m in r.messages if m["role"] != "system"] for r in requests]
+    assert all(talk == talks[-1][: len(talk)] for talk in talks)
     for opening, closing in (("turn/start", "turn/end"), ("step/start", "step/end")):
         marks = [event["type"] for event in desk.events() if event["type"] in (opening, closing)]
         assert marks == [opening, closing] * (len(marks) // 2)

@@ -50,18 +50,6 @@ def tree(folder):
     return {p: p.read_bytes() if p.is_file() else None for p in folder.rglob("*")}
 
 
-@pytest.fixture
-def git(desk, peer):
-    def run(*arguments, cwd=desk.work):
-        return subprocess.check_output([peer("git"), *map(str, arguments)], cwd=cwd, text=True)
-
-    (desk.user / ".gitconfig").write_text("[user]\nname = t\nemail = t@example.invalid\n")
-    desk.write("a.txt", "one\n")
-    for command in ("init -q -b main", "add .", "commit -qm first"):
-        run(*command.split())
-    return run
-
-
 @everywhere
 async def test_nothing_outside_the_workspace_changes_however_it_is_spelled(desk, world):
     victim = desk.user / "victim"

@@ -3,7 +3,7 @@
 import importlib
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any, Self
 
@@ -36,14 +36,16 @@ class Runtime:
     async def __aexit__(self, *_: object) -> None:
         await self.kernel.close()
 
-    async def load(self, layers: Sequence[Layer]) -> None:
+    async def load(
+        self, layers: Sequence[Layer], needed: Callable[[Row], bool] | None = None
+    ) -> None:
         """Mount the rows that are not mounted yet, with the policy's own over all.
 
         Raises ConfigError, naming the row, unless every one becomes active.
         """
         policy = self._policy
         pinned = Layer(policy.origin, dict(policy.rows), os.path.dirname(policy.origin))
-        rows = compose([*layers, pinned]).values()
+        rows = filter(needed, compose([*layers, pinned]).values())
         wanted = [row for row in rows if not row.disabled and row.id not in self.mounts]
         for row in wanted:
             policy.check_plugin(row.plugin)

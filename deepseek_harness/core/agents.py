@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, NamedTuple, Protocol
 
-from ..kernel import Context, Emit, Service, describe, report
+from ..kernel import Context, Emit, Parallel, Service, describe, report
 from .errors import Failure, HarnessError, LlmError, StorageError
 from .events import Ending, Event
 from .history import Queue
@@ -23,6 +23,7 @@ class TurnResult(NamedTuple):
     text: str = ""
     """Of the turn's last assistant message."""
     usage: Usage = Usage()
+    cost: float = 0
 
 
 class Receipt(NamedTuple):
@@ -70,6 +71,8 @@ class Agent:
         self.options: Mapping[str, Any] = {}
         self.reply: Assembler | None = None
         """The reply that is streaming now."""
+        self.between_turns = asyncio.Lock()
+        """Hold it to change the history from outside a turn. Turns wait meanwhile."""
         self._llm = llm
         self._loop = loop
         self._waiting: dict[str, asyncio.Future[TurnResult]] = {}
@@ -93,6 +96,13 @@ class Agent:
     def steered(self) -> bool:
         """Whether steering waits, which is owed a step."""
         return any(m.id in self._steers for m in self.session.history.inbox["next-step"])
+
+    @property
+    def result_limit(self) -> int:
+        """The most bytes in one tool result: about a seventh of the window, and at most 64,000."""
+        header = self.session.history.header
+        window = self._llm.window(self.ctx, header.route if header else self.chosen_route())
+        return max(min(window // 2, 64_000), 2000)
 
     def chosen_route(self) -> Route:
         if self.route is None:
@@ -156,7 +166,8 @@ class Agent:
         leftover = ABORTED
         try:
             while self._has_work():
-                await self._run_turn()
+                async with self.between_turns:
+                    await self._run_turn()
         except StorageError as error:
             leftover = Ending("error", Failure("storage_failed", str(error)))
         finally:
@@ -173,8 +184,11 @@ class Agent:
         self._steers.difference_update(turn.input_ids)
         if ending.kind in ("aborted", "blocked"):  # or waiting steering would start it again
             self._steers.clear()
+        await self.ctx.parallel(ENDING, self)
         ending = await session.end_turn(ending)
-        result = TurnResult(history.turn, ending, history.step, history.answer, history.usage)
+        result = TurnResult(
+            history.turn, ending, history.step, history.answer, history.usage, history.cost
+        )
         self._settle(turn.input_ids, result)
 
     async def _run_steps(self, turn: Turn) -> Ending:
@@ -236,4 +250,6 @@ LOOP = Service[Loop]("loop")
 OPENED = Emit[Agent]("agent/opened")
 STATUS = Emit[Agent]("agent/status")
 """The agent began running, or became idle."""
+ENDING = Parallel[Agent]("agent/turn-ending")
+"""The turn's work has stopped, for whatever reason, and its end is about to be logged."""
 LOGGED = Emit[Logged]("session/event")

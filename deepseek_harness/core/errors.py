@@ -29,16 +29,18 @@ class Failure(NamedTuple):
     retryable: bool = False
     status: int | None = None
     retry_after: float | None = None
+    window: int | None = None
+    """The context's real size, if an overflow names it."""
 
     def to_json(self) -> Json:
-        facts = {"status": self.status, "retryAfter": self.retry_after}
+        facts = {"status": self.status, "retryAfter": self.retry_after, "window": self.window}
         known = {name: value for name, value in facts.items() if value is not None}
         return {"code": self.code, "message": self.message, "retryable": self.retryable, **known}
 
     @staticmethod
     def from_json(data: Json) -> "Failure":
-        facts = data.get("retryable", False), data.get("status"), data.get("retryAfter")
-        return Failure(data["code"], data["message"], *facts)
+        facts = (data.get(name) for name in ("status", "retryAfter", "window"))
+        return Failure(data["code"], data["message"], data.get("retryable", False), *facts)
 
 
 class LlmError(HarnessError):

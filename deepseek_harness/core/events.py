@@ -2,10 +2,11 @@
 
 import json
 import re
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Literal, NamedTuple
 
-from ..schema import Json
+from ..schema import Json, is_object
 from .errors import Failure
 from .secrets import Secrets
 
@@ -52,10 +53,42 @@ class Event(NamedTuple):
         return _encode({"seq": seq, "type": kind, "time": time, "data": data}) + "\n"
 
 
-def chunk_seq(line: bytes) -> int | None:
-    """The number of a chunk event, found without parsing it. None for any other line."""
-    match = _CHUNK_LINE.match(line)
-    return int(match[1]) if match else None
+class Lines:
+    """The events in a log's lines. Damaged lines are stepped over, and chunks are not parsed."""
+
+    def __init__(self, lines: Iterable[bytes], number: int = 0, next_seq: int = 0) -> None:
+        self.damaged: list[int] = []
+        self.number = number
+        """Of the line last read. The header is line 1."""
+        self.next_seq = next_seq
+        self._lines = lines
+
+    def __iter__(self) -> Iterator[Event]:
+        for line in self._lines:
+            self.number += 1
+            if (chunk := _CHUNK_LINE.match(line)) and line.endswith(b'"}}\n'):
+                self.next_seq = max(self.next_seq, int(chunk[1]) + 1)
+            elif line.strip() and not (self.number == 1 and header_in(line)):
+                try:
+                    # After a power cut, zeros may stand where the lines before this one were.
+                    event = Event.decode(line.rpartition(b"\0")[2].decode())
+                except (ValueError, RecursionError):
+                    self.reject()
+                    continue
+                self.damaged += [self.number] * (0 in line)
+                self.next_seq = max(self.next_seq, event.seq + 1)
+                yield event
+
+    def reject(self) -> None:
+        """Count the line last read as damaged."""
+        self.damaged.append(self.number)
+
+
+def header_in(line: bytes) -> Json | None:
+    with suppress(ValueError, RecursionError):
+        if is_object(header := json.loads(line)) and header.get("type") == "session":
+            return header
+    return None
 
 
 class Ending(NamedTuple):

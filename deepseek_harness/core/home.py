@@ -23,6 +23,11 @@ def make_private(folder: str) -> None:
         os.makedirs(folder, 0o700, exist_ok=True)
 
 
+def for_owner(path: str, flags: int) -> int:
+    """An `opener` for files that only their owner may read."""
+    return os.open(path, flags, 0o600)
+
+
 def workspace_key(workspace: str) -> str:
     """A file name that people recognise, made unique by two checksums of the whole path."""
     path = os.fsencode(workspace)

@@ -10,6 +10,9 @@ from .errors import Failure, LlmError
 from .messages import Message, Text, ToolCall
 from .stream import Assembler, Finish, Sink, StreamError, StreamEvent, Usage
 
+DEFAULT_WINDOW = 128_000
+OVERFLOW = "context_overflow"
+
 
 class Route(NamedTuple):
     provider: str
@@ -83,6 +86,8 @@ class Model(NamedTuple):
     options: Mapping[str, Any] = {}
     """Request options, such as `temperature`, that hold unless an agent sets its own."""
     price: Price | None = None
+    protocol: str = ""
+    """The name under which its encoder is registered, if it has one."""
 
 
 STREAM = Waterfall[Exchange, None]("llm/stream")
@@ -92,6 +97,9 @@ STREAM = Waterfall[Exchange, None]("llm/stream")
 class Llm:
     def __init__(self) -> None:
         self._models = Registry[Route, Model]("the route")
+        self.encoders = Registry[str, Callable[[Request], bytes]]("the protocol")
+        """By protocol: what shows a logged request exactly as its server got it."""
+        self._learned: dict[Route, int] = {}
 
     def register(self, ctx: Context, route: Route, model: Model) -> Effect:
         return self._models.add(ctx, route, model)
@@ -102,6 +110,23 @@ class Llm:
     def model(self, ctx: Context, route: Route) -> Model:
         """Raises LlmError unless exactly this route is registered."""
         return self._entry(ctx, route).value
+
+    def window(self, ctx: Context, route: Route) -> int:
+        """In tokens. What an overflow has taught wins over settings."""
+        entry = self._models.get(ctx, route)
+        return self._learned.get(route) or (entry and entry.value.context_window) or DEFAULT_WINDOW
+
+    def learn_window(self, route: Route, tokens: int) -> None:
+        self._learned[route] = tokens
+
+    def spending(self, ctx: Context, route: Route, usage: Usage) -> Json:
+        """As events record it. The cost is fixed now, since prices change."""
+        entry = self._models.get(ctx, route)
+        price = entry and entry.value.price
+        return {"usage": usage.to_json(), **({"cost": price.of(usage)} if price else {})}
+
+    def owner(self, ctx: Context, route: Route) -> str:
+        return self._entry(ctx, route).owner
 
     async def stream(
         self, ctx: Context, request: Request, reply: Assembler, observe: Sink | None = None
@@ -114,7 +139,9 @@ class Llm:
                 observe(events)
 
         async def call_adapter(exchange: Exchange) -> None:
-            entry = self._entry(ctx, exchange.request.header.route)
+            if exchange.request != request:
+                raise StreamError("a listener changed the request, so it is not what was logged")
+            entry = self._entry(ctx, request.header.route)
             with entry.work:
                 await entry.value.adapter(exchange)
 

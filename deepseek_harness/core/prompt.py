@@ -12,6 +12,10 @@ class Prompt:
     def section(self, ctx: Context, name: str, text: str, *, order: int = 0) -> Effect:
         return self._sections.add(ctx, name, (order, text))
 
+    def sections(self, ctx: Context) -> dict[str, tuple[str, str]]:
+        """By name: the plugin, and its text."""
+        return {name: (e.owner, e.value[1]) for name, e in self._sections.visible(ctx).items()}
+
     def render(self, ctx: Context) -> str:
         """The sections that `ctx` sees, by order and then by name, never by time of loading."""
         entries = self._sections.visible(ctx)

@@ -1,17 +1,20 @@
 """A session is an append-only log of events, and the state that they fold into."""
 
+import os
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Protocol
 
 from ..kernel import Service
 from ..schema import Json
-from .events import Ending, Event, chunk_seq
-from .history import History, Queue, unfinished
+from .events import Ending, Event, Lines
+from .history import EDITS, History, Queue, unfinished
 from .messages import Message
 from .secrets import Secrets
 
+_STATE = 1  # raise it whenever the fold, or what History keeps, changes
 _CAUSES = {
     "blocked": "a limit ended the turn",
     "aborted": "the turn was cancelled",
@@ -30,8 +33,16 @@ class Journal(Protocol):
     location: str
     """Where other programs can read it, if anywhere."""
 
-    def lines(self) -> Iterable[bytes]:
-        """The stored event lines, oldest first."""
+    def recall(self) -> Json | None:
+        """What `remember` was last given, if the lines written before that are unchanged."""
+        ...
+
+    def lines(self, recalled: bool) -> Iterable[bytes]:
+        """The stored lines, oldest first: all, or those after what was recalled."""
+        ...
+
+    def remember(self, state: Json) -> None:
+        """Keep what the lines so far fold into. It is only a cache, so this never fails."""
         ...
 
     def write(self, line: bytes) -> None:
@@ -46,7 +57,7 @@ class Journal(Protocol):
 
 
 class Sessions(Protocol):
-    """The store."""
+    """The store. Only `open`, `create` and `delete` write."""
 
     def open(self, session_id: str, workspace: str) -> Journal:
         """Open this session for writing. If there is none, create it for `workspace`."""
@@ -56,34 +67,51 @@ class Sessions(Protocol):
         """The id of the workspace's most recently used session."""
         ...
 
+    def read(self, session_id: str) -> Iterator[bytes]:
+        """Its lines, header first, even while another process writes it."""
+        ...
+
+    def create(self, header: Json, lines: Iterable[bytes]) -> None:
+        """Store a whole session, or nothing. The header has at least `id` and `workspace`."""
+        ...
+
+    def delete(self, session_id: str) -> None: ...
+
+    def stamps(self) -> dict[str, tuple[int, int]]:
+        """For each session, when it last changed (in nanoseconds), and its size."""
+        ...
+
+
+def new_session_id() -> str:
+    return f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(4).hex()}"
+
 
 class Session:
     def __init__(self, journal: Journal, secrets: Secrets) -> None:
         self.id = journal.id
         self.location = journal.location
-        self.history = History()
-        self.damaged: list[int] = []
-        """The positions, from 1, of the stored event lines that could not be read."""
         self.publish: Callable[[Event], None] = lambda event: None
         self._journal = journal
         self._secrets = secrets
-        self._next_seq = 0
         self._unpublished = deque[Event]()
         self._withholding = False
-        for position, line in enumerate(journal.lines(), 1):
-            try:
-                self._replay(line)
-            except (ValueError, OverflowError, RecursionError):
-                self.damaged.append(position)
+        self.history, lines = _resume(journal)
+        deque(self.history.fold(lines), maxlen=0)
+        self.damaged = lines.damaged
+        """The numbers of the stored lines that could not be read."""
+        self.next_seq, self._lines = lines.next_seq, lines.number
 
     def append(self, type: str, data: Json) -> Event:
         """Log an event. Memory gets what a reader of the line would, never the caller's copy."""
-        draft = Event(self._next_seq, type, time.time_ns() // 1_000_000, data)
+        draft = Event(self.next_seq, type, time.time_ns() // 1_000_000, data)
         event, line = draft.cleaned(self._secrets)
         change = self.history.read(event)
         self._journal.write(line)
-        self._next_seq += 1
+        self.next_seq, self._lines = self.next_seq + 1, self._lines + 1
         change()
+        if type in EDITS:  # much of the log is now dead weight, which resuming can skip
+            place = {"lines": self._lines, "seq": self.next_seq, "damaged": self.damaged}
+            self._journal.remember({"version": _STATE, **place, "history": self.history.to_json()})
         self._unpublished.append(event)
         if not self._withholding:
             self._publish_all()
@@ -100,11 +128,12 @@ class Session:
         start = len(self.history.inbox[queue])
         self.append("agent/inbox/spliced", {"target": queue, "start": start, "inserted": inserted})
 
-    def dequeue(self, queue: Queue, count: int | None = None) -> list[Message]:
+    def dequeue(self, queue: Queue, count: int | None = None, drop: bool = False) -> list[Message]:
+        """Input that is not dropped returns to the inbox if its turn is cut short."""
         if messages := self.history.inbox[queue][:count]:
             removal = {"removedCount": len(messages), "removed": [m.id for m in messages]}
             splice: Json = {"target": queue, "start": 0, "inserted": [], **removal}
-            self.append("agent/inbox/spliced", splice)
+            self.append("agent/inbox/spliced", {**splice, "dropped": True} if drop else splice)
         return messages
 
     def start_step(self, messages: Sequence[Message]) -> None:
@@ -157,12 +186,15 @@ class Session:
         finally:
             self._withholding = False
 
-    def _replay(self, line: bytes) -> None:
-        if (seq := chunk_seq(line)) is None:
-            event = Event.decode(line.decode())
-            self.history.read(event)()
-            seq = event.seq
-        self._next_seq = max(self._next_seq, seq + 1)
+
+def _resume(journal: Journal) -> tuple[History, Lines]:
+    if (state := journal.recall()) and state.get("version") == _STATE:
+        with suppress(KeyError, TypeError, ValueError):
+            history = History.from_json(state["history"])
+            lines = Lines(journal.lines(recalled=True), state["lines"], state["seq"])
+            lines.damaged = state["damaged"]
+            return history, lines
+    return History(), Lines(journal.lines(recalled=False))
 
 
 SESSIONS = Service[Sessions]("sessions")

@@ -3,7 +3,7 @@
 Paths are the world's own. A relative one starts at the agent's workspace.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple, Protocol
 
 from ..kernel import Serial, Service
@@ -98,6 +98,18 @@ class Exit(NamedTuple):
     """What it did to protected paths."""
 
 
+class Snapshot(NamedTuple):
+    """A state is a file's mode and the id of its content, or None where there is no file."""
+
+    table: str
+    """For the next snapshot to compare with."""
+    complete: bool = True
+    changes: Mapping[str, tuple[str | None, ...]] = {}
+    """By relative path: the state before, and now."""
+    loose: Mapping[str, str] = {}
+    """The state of each file whose content the repository does not hold."""
+
+
 class World(Protocol):
     """Every method raises WorldError. Cancelling one stops its work before it returns.
 
@@ -152,6 +164,24 @@ class World(Protocol):
         """Run a command that comes from the user's own settings, never from the model."""
         ...
 
+    async def snapshot(self, agent: Agent, previous: bytes, also: Sequence[str] | None) -> Snapshot:
+        """Of the workspace. It has `loose`, or with `also` the `changes`, those paths included."""
+        ...
+
+    async def capture(self, agent: Agent, path: str) -> tuple[str | None, bytes]:
+        """One file's or link's state and content."""
+        ...
+
+    async def from_git(self, agent: Agent, ids: Sequence[str]) -> list[bytes]:
+        """The contents that the repository holds for the first few of these ids."""
+        ...
+
+    async def restore(
+        self, agent: Agent, path: str, state: str | None, expected: str | None, data: bytes
+    ) -> None:
+        """For the user, never for the model: it does not ask, whatever the agent's mode."""
+        ...
+
     async def clip(self, agent: Agent, text: str) -> str:
         """The head and tail of a long text, around the name of a file that holds it whole."""
         ...
@@ -162,6 +192,8 @@ class FileAccess(NamedTuple):
     action: Literal["read", "write", "search"]
     path: str
     """As the caller spelled it."""
+    data: bytes = b""
+    """What is to be written."""
 
 
 class Spawn(NamedTuple):

@@ -160,9 +160,17 @@ class Context:
                 return answer
         return None
 
-    async def waterfall(self, key: Waterfall[T, R], value: T, operation: Next[T, R]) -> R:
+    async def waterfall(
+        self,
+        key: Waterfall[T, R],
+        value: T,
+        operation: Next[T, R],
+        changers: list[str] | None = None,
+    ) -> R:
+        """`changers` is given the name of each plugin that alters the value or the result."""
+        around = _around if changers is None else partial(_watched, changers)
         for entry in reversed(self._listeners(key)):
-            operation = partial(_around, entry, operation)
+            operation = partial(around, entry, operation)
         return await operation(value)
 
     def _listeners(self, key: Key) -> Sequence[Entry[Listener]]:
@@ -184,3 +192,16 @@ async def _ask(
 async def _around(entry: Entry[Listener], inner: Next[T, R], value: T) -> R:
     with entry.work:
         return await entry.value(value, inner)
+
+
+async def _watched(changers: list[str], entry: Entry[Listener], inner: Next[T, R], value: T) -> R:
+    passed: list[tuple[T, R]] = []
+
+    async def note(handed: T) -> R:
+        passed.append((handed, await inner(handed)))
+        return passed[-1][1]
+
+    result = await _around(entry, note, value)
+    if passed != [(value, result)]:
+        changers.append(entry.owner)
+    return result

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
+from ..core.commands import COMMANDS, Commands
 from ..core.llm import LLM, Llm
 from ..core.prompt import PROMPT, Prompt
 from ..core.secrets import SECRETS, Secrets
@@ -28,6 +29,7 @@ def _secrets(ctx: Context) -> Secrets:
 
 
 secrets = Provider(SECRETS, _secrets)
+commands = Provider(COMMANDS, lambda _: Commands())
 llm = Provider(LLM, lambda _: Llm())
 prompt = Provider(PROMPT, lambda _: Prompt())
 tools = Provider(TOOLS, lambda _: Tools())

@@ -55,6 +55,16 @@ def refuse(status: int, message: str, headers: Mapping[str, str] | None = None) 
     return Reply([body], status, {"Content-Type": "application/json", **(headers or {})})
 
 
+def counted(reply: Reply, prompt_tokens: int) -> Reply:
+    """The reply with a true count in place of the fixed one."""
+    fixed, true = (
+        json.dumps(each).encode() for each in (USAGE, {**USAGE, "prompt_tokens": prompt_tokens})
+    )
+    return reply._replace(
+        pieces=(p.replace(fixed, true) if isinstance(p, bytes) else p for p in reply.pieces)
+    )
+
+
 def _reply(deltas: list[Json], finish: str) -> Reply:
     records = [record({"role": "assistant", "reasoning_content": "Hm."}), *map(record, deltas)]
     return Reply([b"".join([*records, record({}, finish, usage=USAGE), DONE])])

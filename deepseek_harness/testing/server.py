@@ -11,7 +11,7 @@ from io import BufferedReader
 from typing import NamedTuple, Self
 
 from ..schema import Json
-from .replies import Reply, refuse, say
+from .replies import Reply, counted, refuse, say
 
 
 class Received(NamedTuple):
@@ -24,6 +24,10 @@ class Received(NamedTuple):
     @property
     def messages(self) -> list[Json]:
         return self.body["messages"]
+
+    @property
+    def tokens(self) -> int:
+        return len(self.raw) // 4
 
     @property
     def results(self) -> list[str]:
@@ -41,8 +45,17 @@ class ModelServer:
     """Answers each request with the next move of `script`, and after that with `then`."""
 
     def __init__(
-        self, *script: Move, then: Move | None = None, tls: ssl.SSLContext | None = None
+        self,
+        *script: Move,
+        then: Move | None = None,
+        summary: Move | None = None,
+        window: int | None = None,
+        tls: ssl.SSLContext | None = None,
     ) -> None:
+        """`summary` answers requests for one. Past `window`, at four bytes a token, it refuses."""
+        self.summary_requests: list[Received] = []
+        self.overflows = 0
+        self._summary, self._window = summary or say("A summary."), window
         self.script = list(script)
         self.requests: list[Received] = []
         self.refusals: list[str] = []
@@ -87,12 +100,20 @@ class ModelServer:
                 pass
 
     def _answer(self, request: Received) -> Reply:
-        self.requests.append(request)
         if objection := _objection(request.messages):
             self.refusals.append(objection)
             return refuse(400, objection)
-        move = self.script.pop(0) if self.script else self._then
-        return move if isinstance(move, Reply) else move(request)
+        if self._window and request.tokens > self._window:
+            self.overflows += 1
+            return refuse(400, f"This model's maximum context length is {self._window} tokens.")
+        if request.messages[-1]["content"].startswith("Summarize"):
+            self.summary_requests.append(request)
+            move = self._summary
+        else:
+            self.requests.append(request)
+            move = self.script.pop(0) if self.script else self._then
+        reply = move if isinstance(move, Reply) else move(request)
+        return counted(reply, request.tokens) if self._window else reply
 
     def _send(self, peer: socket.socket, reply: Reply) -> bool:
         """False if the connection is over."""

@@ -132,8 +132,10 @@ class Fence:
             _refuse(path, HIDE)
         return real
 
-    def require_writable(self, path: str) -> None:
-        if (access := self.locate(path)[1]) != WRITE:
+    def require_writable(self, path: str, follow: bool = True) -> None:
+        if (
+            access := self.locate(path)[1] if follow else self.access(os.path.abspath(path))
+        ) != WRITE:
             _refuse(path, access)
 
     def having(self, rule: str) -> list[str]:

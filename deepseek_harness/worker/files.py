@@ -57,7 +57,9 @@ def read(path: str) -> tuple[str, bytes]:
     return _stamp_of(data), data
 
 
-def read_lines(path: str, real: str, offset: int, limit: int, encoding: str) -> dict[str, Any]:
+def read_lines(
+    path: str, real: str, offset: int, limit: int, encoding: str, room: int
+) -> dict[str, Any]:
     with open_regular(path) as file:
         size = os.fstat(file.fileno()).st_size
         form = Encoding(file.peek(SNIFF_BYTES), encoding)
@@ -66,7 +68,7 @@ def read_lines(path: str, real: str, offset: int, limit: int, encoding: str) -> 
         version = {"path": real, "stamp": _stamp(file)}  # first, so that a later change shows
         window: list[str] = []
         total: int | None = 0
-        room = MAX_OUTPUT_BYTES
+        room = min(room, MAX_OUTPUT_BYTES)
         with form.reader(file) as reader:
             for lines in _batches(reader):
                 start = max(offset - 1 - total, 0)
@@ -77,7 +79,8 @@ def read_lines(path: str, real: str, offset: int, limit: int, encoding: str) -> 
                         if len(line) <= MAX_LINE_CHARACTERS
                         else line[:MAX_LINE_CHARACTERS] + CUT
                     )
-                    if (room := room - len(line.encode()) - 8) >= 0:  # 8 for its number
+                    room -= len(line.encode()) + 8  # for its number
+                    if room >= 0 or not window:
                         window.append(line)
                 if size > MAX_FILE_BYTES and total >= offset + len(window):
                     total = None  # counting the rest would take long

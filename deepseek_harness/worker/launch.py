@@ -30,6 +30,7 @@ MODULES = (
     "sandbox",
     "search",
     "seccomp",
+    "snapshot",
     "sockets",
     "text",
     "undo",

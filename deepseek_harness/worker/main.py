@@ -126,16 +126,51 @@ class Worker:
 
         self._fork(request, lambda: grep(self._sandbox and self._sandbox.fence, **arguments))
 
-    def do_clip(self, request: Request) -> None:
-        capture = Capture(self._scratch)
+    def do_snapshot(self, request: Request, **arguments: Any) -> None:
+        from .snapshot import take
+
+        os.chdir(self._workspace)
+        fence = self._sandbox and self._sandbox.fence
+        self._fork(request, lambda: take(fence, request.payload, **arguments))
+
+    def do_capture(self, request: Request, path: str) -> None:
+        from .snapshot import capture
+
+        self._resolve_readable(os.path.dirname(path) or "." if os.path.islink(path) else path)
+        state, data = capture(path)
+        request.succeed(state or "", data)
+
+    def do_from_git(self, request: Request, ids: list[str]) -> None:
+        from .snapshot import from_git
+
+        os.chdir(self._workspace)
+        request.succeed(*from_git(ids, room=16 << 20))
+
+    def do_restore(
+        self, request: Request, path: str, state: str | None, expected: str | None
+    ) -> None:
+        from .snapshot import restore
+
+        if self._sandbox:
+            self._sandbox.fence.require_writable(path, follow=False)
+        request.succeed(restore(path, state, expected, request.payload))
+
+    def do_clip(self, request: Request, room: int) -> None:
+        capture = Capture(self._scratch, room)
         capture.add(request.payload)
         request.succeed(capture.finish())
 
     def do_run(
-        self, request: Request, command: str, path: str, timeout: float, environment: dict[str, str]
+        self,
+        request: Request,
+        command: str,
+        path: str,
+        timeout: float,
+        environment: dict[str, str],
+        room: int,
     ) -> None:
         """A payload is the command's input. Its errors then come apart from its output."""
-        sandbox, capture, notes = self._sandbox, Capture(self._scratch), list[str]()
+        sandbox, capture, notes = self._sandbox, Capture(self._scratch, room), list[str]()
         if sandbox:
             notes += sandbox.before_command(self._commands > 0, self.children.busy)
             environment = {**environment, **temporary_variables(sandbox.temporary)}

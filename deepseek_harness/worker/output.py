@@ -16,8 +16,6 @@ if TYPE_CHECKING:
 MAX_OUTPUT_BYTES = 50_000
 MAX_SPILL_BYTES = 64 << 20
 MAX_FOLDER_BYTES = 256 << 20
-_HEAD_BYTES = 15_000
-_TAIL_BYTES = MAX_OUTPUT_BYTES - _HEAD_BYTES - 1000  # room for the note between them
 _MIN_FILE_COST = 1 << 20  # bounds the number of files, too
 
 
@@ -72,7 +70,10 @@ def _prune(folder: int) -> None:
 
 
 class Capture:
-    def __init__(self, scratch: Scratch) -> None:
+    def __init__(self, scratch: Scratch, room: int) -> None:
+        self._room = room = min(room, MAX_OUTPUT_BYTES)
+        self._head_room = room * 3 // 10
+        self._tail_room = room - self._head_room - 300  # for the note between them
         self._scratch = scratch
         self._head = self._tail = b""
         self._size = 0
@@ -80,23 +81,23 @@ class Capture:
         self._whereabouts = ""
 
     def add(self, data: bytes) -> None:
-        if self._size + len(data) > MAX_OUTPUT_BYTES:
+        if self._size + len(data) > self._room:
             self._spill(data)
         self._size += len(data)
-        self._head += data[: MAX_OUTPUT_BYTES - len(self._head)]
-        self._tail = (self._tail + data)[-_TAIL_BYTES:]
+        self._head += data[: self._room - len(self._head)]
+        self._tail = (self._tail + data)[-self._tail_room :]
 
     def finish(self) -> str:
         head = self._head.decode(errors="replace").encode()  # replacing can make it longer
-        if max(self._size, len(head)) <= MAX_OUTPUT_BYTES:
+        if max(self._size, len(head)) <= self._room:
             return head.decode()
         self._spill(b"")
         self._close()
-        head = head[:_HEAD_BYTES]
-        tail = self._tail.decode(errors="replace").encode()[-_TAIL_BYTES:]
+        head = head[: self._head_room]
+        tail = self._tail.decode(errors="replace").encode()[-self._tail_room :]
         # Cut between lines where that costs little.
-        head = head[: head.rfind(b"\n", -500) + 1 or None]
-        tail = tail[tail.find(b"\n", 0, 500) + 1 :]
+        head = head[: head.rfind(b"\n", -len(head) // 10) + 1 or None]
+        tail = tail[tail.find(b"\n", 0, len(tail) // 20) + 1 :]
         note = f"[The middle of {self._size:,} bytes is left out. {self._whereabouts}]"
         return "\n".join((head.decode(errors="ignore"), note, tail.decode(errors="ignore")))
 

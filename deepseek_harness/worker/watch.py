@@ -92,8 +92,13 @@ class Folders:
 
 
 def _settled_time(folder: str) -> int | None:
-    changed = os.lstat(folder).st_ctime_ns
-    return changed if time.time_ns() - changed > _SETTLING_NS else None
+    status = os.lstat(folder)
+    return status.st_ctime_ns if settled(status) else None
+
+
+def settled(status: os.stat_result) -> bool:
+    """Whether any further change is sure to move its time."""
+    return time.time_ns() - status.st_ctime_ns > _SETTLING_NS
 
 
 def _changed(folder: str, then: int | None) -> bool:

@@ -1,10 +1,14 @@
 """Standard output, where a command's result goes."""
 
+import json
 import os
 import re
 import sys
+from collections.abc import Iterable
 
 from ...core.agents import Logged
+from ...core.errors import ConfigError
+from ...core.home import for_owner
 from ...kernel import log
 from .screen import harmless
 
@@ -20,9 +24,24 @@ class Output:
         self._write(f"{shown}\n".encode(sys.stdout.encoding, "replace"))
 
     def event(self, logged: Logged) -> None:
-        # JSON leaves the C1 controls as they are, and a terminal would obey them.
-        line = logged.event.encode()
-        self._write(re.sub(rb"\xc2([\x80-\x9f])", lambda found: b"\\u%04x" % found[1][0], line))
+        self._write(_without_c1(logged.event.encode()))
+
+    def json(self, *values: object) -> None:
+        lines = "".join(f"{json.dumps(value, ensure_ascii=False)}\n" for value in values)
+        self._write(_without_c1(lines.encode(errors="replace")))
+
+    def save(self, path: str | None, pieces: Iterable[bytes]) -> None:
+        """Exact bytes, to a file that only its owner reads, or else to stdout."""
+        if path:
+            try:
+                with open(path, "wb", opener=for_owner) as file:
+                    file.writelines(pieces)
+            except OSError as error:
+                raise ConfigError(f"Cannot write {path}: {error.strerror}.") from error
+        elif sys.stdout.isatty():
+            self.text(b"".join(pieces).decode(errors="replace").removesuffix("\n"))
+        else:
+            self._write(b"".join(pieces))
 
     def _write(self, data: bytes) -> None:
         try:
@@ -33,3 +52,8 @@ class Output:
             if not isinstance(error, BrokenPipeError):  # a reader may leave, as `head` does
                 log.error("Cannot write to stdout: %s. The session holds it all.", error.strerror)
                 self.failed = True
+
+
+def _without_c1(line: bytes) -> bytes:
+    """JSON leaves these controls as they are, and a terminal would obey them."""
+    return re.sub(rb"\xc2([\x80-\x9f])", lambda found: b"\\u%04x" % found[1][0], line)

@@ -13,7 +13,7 @@ from ...core.events import Event
 from ...core.messages import Message, Reasoning, Text, ToolCall, parse_arguments
 from ...core.secrets import SECRETS
 from ...core.steps import LIVE, Live
-from ...core.stream import BlockStart, Delta
+from ...core.stream import BlockStart, Delta, Usage
 from ...core.world import Place
 from ...kernel import Context
 from .asking import ask, can_ask
@@ -53,13 +53,8 @@ class Progress:
         self._screen.status("")
 
     def summarise(self, result: TurnResult) -> None:
-        usage, seconds = result.usage, time.monotonic() - self._began
-        sent = usage.input + usage.cached
-        cached = f"{usage.cached:,} cached ({usage.cached / sent if sent else 0:.0%})"
-        tokens = f"{sent:,} tokens in, {cached}, {usage.output:,} out"
-        steps = f"{result.steps} step{'s' * (result.steps != 1)}"
-        counted = tokens if sum(usage) else "no token counts"
-        parts = steps, counted, f"{seconds:.1f} s", *self._mode, f"session {self._agent.session.id}"
+        counts = spent(result.steps, result.usage, result.cost, time.monotonic() - self._began)
+        parts = *counts, *self._mode, f"session {self._agent.session.id}"
         self._screen.line(" · ".join(parts), DIM)
 
     def _queue(self, logged: Logged) -> None:
@@ -82,9 +77,21 @@ class Progress:
             if message.calls and message.text.strip():  # the last message is the answer
                 self._screen.line(message.text.strip())
         elif event.type == "tool/call":
-            self._running[data["callId"]] = _title(data["name"], data["arguments"]), event.time
+            self._running[data["callId"]] = title_of(data["name"], data["arguments"]), event.time
         elif event.type == "tool/result":
             self._show_result(event)
+        else:
+            self._show_notice(event)
+
+    def _show_notice(self, event: Event) -> None:
+        data = event.data
+        if event.type == "compaction/request":
+            self._activity, self._tail = "summarising", ""
+        elif event.type in ("compaction/pruned", "compaction/summary"):
+            how = "Pruned old tool output" if event.type.endswith("pruned") else "Summarised"
+            sizes = f"about {data['tokensBefore']:,} tokens to {data['tokensAfter']:,}"
+            self._screen.line(f"{how}: from {sizes}.", DIM)
+            self._activity = "waiting for the model"
         elif event.type == "approval/asked":
             self._rules = data["rules"]
         elif event.type == "approval/decided" and data["outcome"] == "unavailable" and self._rules:
@@ -140,7 +147,17 @@ class Progress:
             await asyncio.sleep(_FRAME_SECONDS)
 
 
-def _title(name: str, raw_arguments: str) -> str:
+def spent(steps: int, usage: Usage, cost: float, seconds: float) -> list[str]:
+    sent = usage.input + usage.cached
+    cached = f"{usage.cached:,} cached ({usage.cached / sent if sent else 0:.0%})"
+    tokens = (
+        f"{sent:,} tokens in, {cached}, {usage.output:,} out" if sum(usage) else "no token counts"
+    )
+    price = [f"cost {cost:.4f}"] * bool(cost)
+    return [f"{steps} step{'s' * (steps != 1)}", tokens, *price, f"{seconds:.1f} s"]
+
+
+def title_of(name: str, raw_arguments: str) -> str:
     """The tool with its real subject, never the model's description of it."""
     subject: object = raw_arguments
     with suppress(ValueError):

@@ -6,9 +6,11 @@ import os
 import signal
 import stat
 import sys
+from collections.abc import Awaitable, Callable
 
 from ...core.agents import AGENTS, LOGGED, Agent, TurnResult
-from ...core.errors import ConfigError
+from ...core.commands import COMMANDS
+from ...core.errors import ConfigError, LlmError
 from ...core.permissions import PERMISSIONS
 from ...core.sessions import SESSIONS
 from ...core.world import WORLD
@@ -51,8 +53,22 @@ async def _run(options: argparse.Namespace, task: str, spares: list[Launched]) -
             runtime.ctx.within(agent.ctx).on(LOGGED, output.event)
         if options.permission:
             await runtime.ctx.get(PERMISSIONS).set_mode(agent, options.permission)
+        commands = runtime.ctx.find(COMMANDS)
+        if command := commands and commands.find(agent, task):
+            return await _run_command(command, output, options.json)
         result = await one_turn(runtime.ctx, agent, task)
         return conclude(result, output, quiet=options.json)
+
+
+async def _run_command(command: Callable[[], Awaitable[str]], output: Output, quiet: bool) -> int:
+    try:
+        said = await command()
+    except LlmError as error:
+        log.error("%s", error)
+        return 1
+    if not quiet:
+        output.text(said)
+    return int(output.failed)
 
 
 async def _open(ctx: Context, options: argparse.Namespace) -> Agent:
@@ -67,7 +83,8 @@ async def _open(ctx: Context, options: argparse.Namespace) -> Agent:
     if agent.workspace != here:
         log.warning("Session %s works in %s.", session_id, agent.workspace)
     if damaged := agent.session.damaged:
-        log.warning("Stepped over %d damaged line(s) of session %s.", len(damaged), session_id)
+        numbers = ", ".join(map(str, damaged[:10])) + " and more" * (len(damaged) > 10)
+        log.warning("Stepped over damaged lines of %s: %s.", agent.session.location, numbers)
     return agent
 
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 import unicodedata
 from contextlib import suppress
 from typing import TextIO
@@ -62,3 +63,8 @@ class Screen:
         with suppress(OSError):  # progress that nobody can see is no reason to stop
             self._stream.write(f"\r\x1b[K{text}" if self.live else text)
             self._stream.flush()
+
+
+def confirm(question: str) -> bool:
+    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")

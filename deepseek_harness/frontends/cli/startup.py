@@ -3,7 +3,7 @@
 import argparse
 import gc
 import os
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import asynccontextmanager
 
 from ...boot import Layer, Row, Runtime, compose, standard_layers
@@ -24,11 +24,15 @@ _TUNING = ("api_key_env", "connect_timeout", "request_timeout", "context_window"
 
 @asynccontextmanager
 async def started(
-    home: str, workspace: str, layers: list[Layer], spares: list[Launched]
+    home: str,
+    workspace: str,
+    layers: list[Layer],
+    spares: list[Launched],
+    needed: Callable[[Row], bool] | None = None,
 ) -> AsyncGenerator[Runtime]:
     async with Runtime(home, workspace) as runtime:
         runtime.ctx.provide(SPARE_WORKERS, spares)
-        await runtime.load(layers)
+        await runtime.load(layers, needed)
         gc.freeze()
         gc.enable()
         keep_buffers_on_the_heap()

@@ -9,7 +9,7 @@ from ...core.errors import ConfigError
 from ...core.home import default_home
 from ...worker.launch import Launched
 from ...worker.text import plain_text
-from .screen import harmless
+from .screen import confirm, harmless
 
 
 def main(options: argparse.Namespace, spares: list[Launched]) -> int:
@@ -28,8 +28,7 @@ def main(options: argparse.Namespace, spares: list[Launched]) -> int:
     if not options.yes:
         if not sys.stdin.isatty():
             raise ConfigError("Nobody is here to ask. Read those files, and then give --yes.")
-        print("Trust them? [y/N] ", end="", flush=True)
-        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        if not confirm("Trust them?"):
             return 1
     settings.trust(digest)
     print("Trusted, until any of them changes.")

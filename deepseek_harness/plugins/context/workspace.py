@@ -18,7 +18,6 @@ from ...worker.text import plain_text
 inject = (WORLD,)
 
 NAMES = ("AGENTS.md", "CLAUDE.md")
-MAX_CHARACTERS = 64_000
 KIND = "workspace"
 _LIMITS = {
     "read-only": "You can write only in {}, and have no network. More needs the user's approval.",
@@ -104,6 +103,7 @@ async def _instructions(world: World, agent: Agent, place: Place, folder: str) -
                 log.warning(
                     "%s is not %s. Save it so, or set world.encoding.", path, world.encoding
                 )
-            cut = f"\n[Cut at {MAX_CHARACTERS:,} characters.]" * (len(text) > MAX_CHARACTERS)
-            return f"Instructions from {path}, for that folder:\n\n{text[:MAX_CHARACTERS]}{cut}"
+            limit = agent.result_limit
+            cut = f"\n[Cut at {limit:,} characters.]" * (len(text) > limit)
+            return f"Instructions from {path}, for that folder:\n\n{text[:limit]}{cut}"
     return None

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import time
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -10,7 +9,7 @@ from ...core.agents import AGENTS, LOOP, OPENED, Agent
 from ...core.errors import LlmError
 from ...core.llm import LLM, Route, no_route
 from ...core.secrets import SECRETS
-from ...core.sessions import SESSIONS, Session
+from ...core.sessions import SESSIONS, Session, new_session_id
 from ...kernel import CLOSING, Context
 
 inject = (LLM, LOOP, SECRETS, SESSIONS)
@@ -61,7 +60,7 @@ class LiveAgents:
     ) -> Agent:
         if route:
             self._ctx.get(LLM).model(self._ctx, route)  # fail before anything is logged
-        session_id = session_id or f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(4).hex()}"
+        session_id = session_id or new_session_id()
         while (agent := self._live.get(session_id)) and agent.closing:
             await agent.close()
         if not agent:
@@ -90,6 +89,7 @@ class LiveAgents:
             with suppress(LlmError):
                 agent.route = self.default_route()
             ctx.emit(OPENED, agent)
+            await session.recover()
         except BaseException:
             await ctx.close()
             raise

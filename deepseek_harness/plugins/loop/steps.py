@@ -27,6 +27,7 @@ from ...core.steps import (
 from ...core.stream import Assembler, Finish, Raw, StreamEvent
 from ...core.tools import TOOLS, Toolset
 from ...kernel import Context
+from .blame import blame, fingerprints
 from .chunks import ChunkLog
 
 inject = (APPROVALS, LLM, PROMPT, SECRETS, TOOLS)
@@ -90,12 +91,25 @@ class StepLoop:
     async def _log_header(self, agent: Agent, system: str, tools: Toolset) -> None:
         specs = tuple(entry.value.spec for entry in tools.values())
         proposed = Header(agent.chosen_route(), system, specs, agent.options)
-        header = await agent.ctx.waterfall(REQUEST, Proposal(agent, proposed), _accept)
+        changers: list[str] = []
+        header = await agent.ctx.waterfall(REQUEST, Proposal(agent, proposed), _accept, changers)
         check_not_cancelled()
-        defaults = self._llm.model(agent.ctx, header.route).options
-        header = header._replace(options={**defaults, **header.options})
-        if header != agent.session.history.header:
-            agent.session.append("request/header", {"header": header.to_json()})
+        ctx, history, route = agent.ctx, agent.session.history, header.route
+        model, culprits = self._llm.model(ctx, route), history.edited_by
+        header = header._replace(options={**model.options, **header.options})
+        if header != history.header:
+            shape = route, header.options
+            parts = {f"section {name}": part for name, part in self._prompt.sections(ctx).items()}
+            parts |= {f"tool {name}": (each.owner, each.value.spec) for name, each in tools.items()}
+            parts |= {f"change by {name}": (name, header) for name in changers}
+            prints = fingerprints({**parts, "route": (self._llm.owner(ctx, route), shape)})
+            culprits = culprits + blame(history.origin.get("parts"), prints) * bool(history.header)
+            facts = {"protocol": model.protocol, "window": self._llm.window(ctx, route)}
+            agent.session.append(
+                "request/header", {"header": header.to_json(), **facts, "parts": prints}
+            )
+        if culprits:
+            agent.session.append_in_step("request/break", {"plugins": sorted(set(culprits))})
 
     async def _request(self, agent: Agent) -> Finish | Failure:
         """Send what the log says, and log what comes back."""
@@ -114,7 +128,7 @@ class StepLoop:
         finally:
             agent.reply = None
             chunks.flush()
-        usage = {"usage": reply.usage.to_json()}
+        usage = self._llm.spending(agent.ctx, request.header.route, reply.usage)
         if isinstance(outcome, Failure):
             outcome = outcome._replace(message=self._secrets.mask_error(outcome.message))
             session.append_in_step("assistant/attempt", {"error": outcome.to_json(), **usage})

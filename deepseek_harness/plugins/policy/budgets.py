@@ -6,10 +6,11 @@ from weakref import WeakKeyDictionary, WeakSet
 
 from ...core.agents import LOGGED, Agent, Logged
 from ...core.events import Ending
+from ...core.history import SPENDING, spending
 from ...core.llm import LLM, Price
-from ...core.messages import block_to_json
 from ...core.steps import PRE_STEP, Step, reject
 from ...core.stream import Usage
+from ...core.tokens import estimate_header, estimate_messages
 from ...kernel import Context, Next
 
 inject = (LLM,)
@@ -72,8 +73,8 @@ class Budgets:
 
     def observe(self, logged: Logged) -> None:
         agent, event = logged
-        if event.type in ("assistant/message", "assistant/attempt"):
-            self._charge(agent, Usage.from_json(event.data.get("usage", {})))
+        if event.type in SPENDING:
+            self._charge(agent, spending(event.data)[0])
         elif event.type == "turn/start" and not agent.parent:
             self._start(agent)
         elif event.type == "turn/end" and not agent.parent and (timer := self._meter(agent).timer):
@@ -118,5 +119,5 @@ def _exhausted(budget: str) -> Ending:
 def _estimate(agent: Agent) -> Usage:
     """For a server that reports no usage, which must not switch the budget off."""
     history = agent.session.history
-    sent = [history.header, *(block_to_json(b) for m in history.messages for b in m.content)]
-    return Usage(input=len(str(sent).encode()) // 4)
+    header = estimate_header(history.header) if history.header else 0
+    return Usage(input=header + estimate_messages(history.messages))

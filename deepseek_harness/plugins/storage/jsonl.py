@@ -1,143 +1,111 @@
 """Keeps each session as one append-only JSON Lines file: `sessions/WORKSPACE/ID.jsonl`."""
 
-import asyncio
-import fcntl
-import json
 import os
 import re
-import time
-from collections.abc import Generator, Iterator
-from contextlib import contextmanager, suppress
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
 from ...core.errors import ConfigError, StorageError
-from ...core.home import HOME, make_private, workspace_key
+from ...core.home import HOME, for_owner, make_private, workspace_key
 from ...core.sessions import SESSIONS
 from ...kernel import Context
+from ...schema import Json
+from .logfile import LogFile, check_format, header_line, lock, reporting, sidecar
 
-FORMAT = 1
 _SESSION_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
+_ENDING = ".jsonl"
 
 inject = (HOME,)
 
 
 def apply(ctx: Context) -> None:
-    ctx.provide(SESSIONS, Store(os.path.join(ctx.get(HOME), "sessions")))
-
-
-@contextmanager
-def _reporting(action: str, path: str) -> Generator[None]:
-    try:
-        yield
-    except OSError as error:
-        cure = "Check the disk, or point DSHPY_HOME at a writable folder."
-        raise StorageError(f"Cannot {action} {path}: {error.strerror}. {cure}") from error
+    ctx.provide(SESSIONS, Store(ctx.get(HOME)))
 
 
 class Store:
-    def __init__(self, root: str) -> None:
-        self._root = root
+    def __init__(self, home: str) -> None:
+        self._home = home
+        self._root = os.path.join(home, "sessions")
 
-    def open(self, session_id: str, workspace: str) -> "LogFile":
+    def open(self, session_id: str, workspace: str) -> LogFile:
+        with reporting("open a session in", self._root):
+            path = self._find(session_id) or self._new_path(session_id, workspace)
+            return LogFile(path, session_id, workspace)
+
+    def latest(self, workspace: str) -> str | None:
+        stamps = _stamps_in(os.path.join(self._root, workspace_key(workspace)))
+        return max(stamps, key=stamps.__getitem__, default=None)
+
+    def read(self, session_id: str) -> Iterator[bytes]:
+        path = self._require(session_id)
+        with reporting("read", path), open(path, "rb") as file:
+            check_format(first := file.readline(), path)
+            yield first
+            yield from file
+
+    def create(self, header: Json, lines: Iterable[bytes]) -> None:
+        if self._find(header["id"]):
+            raise ConfigError(f"There is a session {header['id']} already. Choose another id.")
+        check_format(first := header_line(header), f"Session {header['id']}")
+        with reporting("create a session in", self._root):
+            path = self._new_path(header["id"], header["workspace"])
+            draft = sidecar(path, os.urandom(4).hex())
+            try:
+                with open(draft, "xb", opener=for_owner) as file:
+                    file.write(first)
+                    file.writelines(lines)
+                    file.flush()
+                    os.fsync(file.fileno())
+                os.rename(draft, path)
+            finally:
+                with suppress(FileNotFoundError):
+                    os.unlink(draft)
+
+    def delete(self, session_id: str) -> None:
+        path = self._require(session_id)
+        with reporting("delete", path), open(path, "ab") as file:
+            lock(file.fileno(), path, session_id)
+            for each in (path, sidecar(path, "state"), sidecar(path, "holder")):
+                with suppress(FileNotFoundError):
+                    os.unlink(each)
+            if not _stamps_in(folder := os.path.dirname(path)):  # nothing can rewind them now
+                shutil.rmtree(os.path.join(self._home, "files", os.path.basename(folder)), True)
+
+    def stamps(self) -> dict[str, tuple[int, int]]:
+        return {name: stamp for f in self._folders() for name, stamp in _stamps_in(f).items()}
+
+    def _folders(self) -> list[str]:
+        with reporting("list", self._root), suppress(FileNotFoundError):
+            return [os.path.join(self._root, name) for name in os.listdir(self._root)]
+        return []
+
+    def _find(self, session_id: str) -> str | None:
         if not _SESSION_ID.fullmatch(session_id):
             rule = "up to 128 letters, digits, dots, dashes and underscores"
             raise ConfigError(f"A session id is {rule}, and begins with a letter or digit.")
-        folder, name = self._folder(workspace), f"{session_id}.jsonl"
-        with _reporting("open a session in", self._root):
-            make_private(folder)
-            folders = [folder, *(os.path.join(self._root, f) for f in os.listdir(self._root))]
-            paths = [os.path.join(each, name) for each in folders]
-            return LogFile(next(filter(os.path.exists, paths), paths[0]), session_id, workspace)
+        paths = (f"{folder}/{session_id}{_ENDING}" for folder in self._folders())
+        return next(filter(os.path.isfile, paths), None)
 
-    def latest(self, workspace: str) -> str | None:
-        folder = self._folder(workspace)
-        with _reporting("list", folder), suppress(FileNotFoundError), os.scandir(folder) as entries:
-            logs = [(e.stat().st_mtime_ns, e.name) for e in entries if e.name.endswith(".jsonl")]
-            return max(logs)[1].removesuffix(".jsonl") if logs else None
+    def _require(self, session_id: str) -> str:
+        if not (path := self._find(session_id)):
+            raise StorageError(f"There is no session {session_id}. See: dshpy sessions list --all")
+        return path
 
-    def _folder(self, workspace: str) -> str:
-        return os.path.join(self._root, workspace_key(workspace))
+    def _new_path(self, session_id: str, workspace: str) -> str:
+        make_private(folder := os.path.join(self._root, workspace_key(workspace)))
+        return os.path.join(folder, session_id + _ENDING)
 
 
-class LogFile:
-    def __init__(self, path: str, session_id: str, workspace: str) -> None:
-        self.id = session_id
-        self.workspace = workspace
-        self.location = path
-        self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
-        self._torn = self._new = False
-        self._syncs: set[asyncio.Future[None]] = set()
-        try:
-            self._lock()
-            self._begin()
-        except BaseException:
-            os.close(self._descriptor)
-            raise
-
-    def lines(self) -> Iterator[bytes]:
-        with _reporting("read", self.location), open(self._descriptor, "rb", closefd=False) as file:
-            file.seek(0)
-            file.readline()
-            yield from file
-
-    def write(self, line: bytes) -> None:
-        # A torn line is left as it is, and closed, so that it spoils no later one.
-        rest = b"\n" + line if self._torn else line
-        with _reporting("write to", self.location):
-            while rest:
-                written = os.write(self._descriptor, rest)
-                rest = rest[written:]
-                self._torn = bool(rest)
-
-    async def sync(self) -> None:
-        flush = asyncio.get_running_loop().run_in_executor(None, self._flush)
-        self._syncs.add(flush)
-        flush.add_done_callback(self._syncs.discard)
-        await asyncio.shield(flush)
-
-    async def close(self) -> None:
-        await asyncio.gather(*self._syncs, return_exceptions=True)
-        descriptor, self._descriptor = self._descriptor, -1
-        os.close(descriptor)
-
-    def _lock(self) -> None:
-        try:
-            fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            cure = "Wait for it to end, or start a new session."
-            raise StorageError(f"Session {self.id} is open in another process. {cure}") from None
-
-    def _begin(self) -> None:
-        if size := os.fstat(self._descriptor).st_size:
-            self._torn = os.pread(self._descriptor, 1, size - 1) != b"\n"
-            self._read_header(os.pread(self._descriptor, 1 << 16, 0).partition(b"\n")[0])
-            return
-        self._new = True
-        identity = {"type": "session", "format": FORMAT, "id": self.id}
-        origin = {"workspace": self.workspace, "parent": None, "seedLength": 0}
-        header = {**identity, "time": time.time_ns() // 1_000_000, **origin}
-        self.write(json.dumps(header, separators=(",", ":")).encode() + b"\n")
-
-    def _read_header(self, line: bytes) -> None:
-        with suppress(ValueError):  # the events do not depend on a header that is damaged
-            match json.loads(line):
-                case {"format": int(version)} if version > FORMAT:
-                    problem = f"has format {version}, and this version reads up to {FORMAT}"
-                    raise StorageError(
-                        f"{self.location} {problem}. Upgrade deepseek-harness-python."
-                    )
-                case {"workspace": str(workspace)}:
-                    self.workspace = workspace
-                case _:
-                    pass
-
-    def _flush(self) -> None:
-        with _reporting("save", self.location):
-            os.fsync(self._descriptor)
-        if self._new:  # its name must last too, where the file system lets us see to that
-            self._new = False
-            with suppress(OSError):
-                folder = os.open(os.path.dirname(self.location), os.O_RDONLY)
+def _stamps_in(folder: str) -> dict[str, tuple[int, int]]:
+    """A folder or a file that cannot be read hides no other."""
+    stamps: dict[str, tuple[int, int]] = {}
+    with suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.name.endswith(_ENDING) and entry.is_file():
                 try:
-                    os.fsync(folder)
-                finally:
-                    os.close(folder)
+                    status = entry.stat()
+                except OSError:
+                    continue
+                stamps[entry.name[: -len(_ENDING)]] = status.st_mtime_ns, status.st_size
+    return stamps

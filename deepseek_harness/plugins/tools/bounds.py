@@ -8,21 +8,19 @@ from ...kernel import Context, Next
 
 inject = (SECRETS, WORLD)
 
-MAX_RESULT_BYTES = 64_000
-
 
 def apply(ctx: Context) -> None:
     async def bound(
         outcome: tuple[Call, Result], next: Next[tuple[Call, Result], Result]
     ) -> Result:
-        result = await next(outcome)
-        if len(result.text.encode(errors="replace")) <= MAX_RESULT_BYTES:
+        result, limit = await next(outcome), outcome[0].agent.result_limit
+        if len(result.text.encode(errors="replace")) <= limit:
             return result
         text = ctx.get(SECRETS).clean(result.text)  # before a cut can split a key
         try:
             text = await ctx.get(WORLD).clip(outcome[0].agent, text)
         except WorldError as error:
-            text = f"{text[:4000]}\n[The middle is lost: {error}]\n{text[-8000:]}"
+            text = f"{text[: limit // 16]}\n[The middle is lost: {error}]\n{text[-limit // 8 :]}"
         others = (block for block in result.blocks if not isinstance(block, Text))
         return result._replace(content=(Text(text), *others))
 

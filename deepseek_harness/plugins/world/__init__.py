@@ -27,4 +27,4 @@ def apply(ctx: Context, config: Config) -> None:
     pool = Pool(ctx, partial(make_plan, config, ctx.get(HOME), ctx.get(SOURCES)))
     ctx.on(MODE_CHANGED, pool.follow_modes)
     environment = partial(command_environment, secrets, config.pass_env)
-    ctx.provide(WORLD, WorkerWorld(pool, environment, config.encoding))
+    ctx.provide(WORLD, WorkerWorld(pool, environment, config.encoding, ctx.get(POLICY).grants))

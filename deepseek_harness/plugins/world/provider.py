@@ -1,12 +1,21 @@
 """Asks policy about each operation, and has the right worker carry it out."""
 
 import shlex
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import asynccontextmanager
+from itertools import accumulate, pairwise
 from typing import Any, TypeVar
 
 from ...core.agents import Agent
-from ...core.permissions import FULL_ACCESS, NO_RIGHTS, UNCONFINED, Mode, Rights
+from ...core.permissions import (
+    FULL_ACCESS,
+    NO_RIGHTS,
+    READ_ONLY,
+    UNCONFINED,
+    WORKSPACE_WRITE,
+    Mode,
+    Rights,
+)
 from ...core.world import (
     FILE,
     PROCESS,
@@ -16,12 +25,14 @@ from ...core.world import (
     Found,
     Location,
     Place,
+    Snapshot,
     Spawn,
     Version,
     WorldError,
 )
 from ...kernel import log
 from ...schema import Json, SchemaError, shape_of
+from ...worker.output import MAX_OUTPUT_BYTES
 from .pool import Pool, Worker
 
 T = TypeVar("T")
@@ -31,8 +42,13 @@ SEARCH_SECONDS = 25
 
 class WorkerWorld:
     def __init__(
-        self, pool: Pool, environment: Callable[[], dict[str, str]], encoding: str
+        self,
+        pool: Pool,
+        environment: Callable[[], dict[str, str]],
+        encoding: str,
+        grants: Callable[[str], bool],
     ) -> None:
+        self._grants = grants
         self.encoding = encoding
         self._pool = pool
         self._environment = environment
@@ -49,7 +65,13 @@ class WorkerWorld:
 
     async def read_lines(self, agent: Agent, path: str, *, offset: int, limit: int) -> Excerpt:
         await _permit(FileAccess(agent, "read", path))
-        arguments = {"path": path, "offset": offset, "limit": limit, "encoding": self.encoding}
+        arguments = {
+            "path": path,
+            "offset": offset,
+            "limit": limit,
+            "encoding": self.encoding,
+            "room": _room(agent),
+        }
         return (await self._call(agent, "read_lines", arguments, Excerpt))[0]
 
     async def read(self, agent: Agent, path: str) -> tuple[Version, bytes]:
@@ -59,7 +81,7 @@ class WorkerWorld:
     async def write(
         self, agent: Agent, path: str, data: bytes, *, stamp: str | None, rights: Rights = NO_RIGHTS
     ) -> Version:
-        await _permit(FileAccess(agent, "write", path))
+        await _permit(FileAccess(agent, "write", path, data))
         if rights:
             where = await self.locate(agent, path)
             if where.path not in rights or where.access in ("guard", "hide"):
@@ -99,8 +121,62 @@ class WorkerWorld:
         command = f"export CLAUDE_PROJECT_DIR={folder} DSHPY_PROJECT_DIR={folder}; {command}"
         return await self._run(worker, agent, command, ".", timeout, given)
 
+    async def snapshot(self, agent: Agent, previous: bytes, also: Sequence[str] | None) -> Snapshot:
+        worker = await self._confined(agent)
+        arguments = {
+            "also": also,
+            "use_git": "writes" not in worker.place.lacks,
+            "seconds": SEARCH_SECONDS,
+        }
+        return (await _call(worker, agent, "snapshot", arguments, Snapshot, previous))[0]
+
+    async def capture(self, agent: Agent, path: str) -> tuple[str | None, bytes]:
+        state, data = await self._call(agent, "capture", {"path": path}, str)
+        return state or None, data
+
+    async def from_git(self, agent: Agent, ids: Sequence[str]) -> list[bytes]:
+        if "writes" in (worker := await self._confined(agent)).place.lacks:
+            return []
+        sizes, data = await _call(worker, agent, "from_git", {"ids": ids}, list[int])
+        return [data[start:end] for start, end in pairwise([0, *accumulate(sizes)])]
+
+    async def restore(
+        self, agent: Agent, path: str, state: str | None, expected: str | None, data: bytes
+    ) -> None:
+        arguments = {"path": path, "state": state, "expected": expected}
+        inside = path.startswith(f"{agent.workspace}/")
+        folder = (
+            agent.workspace
+            if inside
+            else (await self.locate(agent, path.rpartition("/")[0] or "/")).existing
+        )
+        if not self._grants(WORKSPACE_WRITE if inside else folder):
+            raise WorldError("denied", f"the administrator's policy forbids writing {path}")
+        if inside:
+            await _call(
+                await self._pool.reach(agent, WORKSPACE_WRITE),
+                agent,
+                "restore",
+                arguments,
+                object,
+                data,
+            )
+        else:
+            async with self._pool.once(agent.workspace, READ_ONLY, frozenset([folder])) as worker:
+                await _call(worker, agent, "restore", arguments, object, data)
+
+    async def _confined(self, agent: Agent) -> Worker:
+        """Git is never run unconfined: a repository's settings can name programs."""
+        return await self._pool.reach(
+            agent, READ_ONLY if self._pool.mode(agent) == FULL_ACCESS else None
+        )
+
     async def clip(self, agent: Agent, text: str) -> str:
-        return (await self._call(agent, "clip", {}, str, text.encode(errors="replace")))[0]
+        return (
+            await self._call(
+                agent, "clip", {"room": _room(agent)}, str, text.encode(errors="replace")
+            )
+        )[0]
 
     @asynccontextmanager
     async def _worker(self, agent: Agent, rights: Rights) -> AsyncGenerator[Worker]:
@@ -120,7 +196,11 @@ class WorkerWorld:
         given: bytes = b"",
     ) -> Exit:
         setting = {"path": folder, "timeout": timeout, "environment": self._environment()}
-        arguments = {"command": command, **setting}
+        arguments = {
+            "command": command,
+            "room": MAX_OUTPUT_BYTES if given else _room(agent),
+            **setting,
+        }
         ended, _ = await _call(worker, agent, "run", arguments, Exit, given, timeout + 60)
         for note in ended.notes:
             agent.session.append("sandbox/report", {"message": note})
@@ -154,6 +234,10 @@ async def _call(
         return shape_of(kind).check(value, ""), data
     except SchemaError as fault:
         raise WorldError("failed", f"The worker's reply is malformed: {fault}") from None
+
+
+def _room(agent: Agent) -> int:
+    return agent.result_limit - 500  # for the notes that a tool adds
 
 
 def _require_confinement(worker: Worker) -> None:

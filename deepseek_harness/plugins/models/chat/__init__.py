@@ -6,6 +6,7 @@ from ....core.secrets import SECRETS
 from ....kernel import Context
 from .adapter import ChatAdapter
 from .config import Config
+from .request import PROTOCOL
 
 __all__ = ["Config", "apply", "inject"]
 
@@ -18,5 +19,5 @@ def apply(ctx: Context, config: Config) -> None:
         ctx.get(SECRETS).add(key)
     adapter = ChatAdapter(config, key, ctx.get(SECRETS))
     ctx.effect(adapter.close)
-    model = Model(adapter.stream, config.context_window, config.options, config.price)
+    model = Model(adapter.stream, config.context_window, config.options, config.price, PROTOCOL)
     ctx.get(LLM).register(ctx, Route(config.provider, config.model), model)

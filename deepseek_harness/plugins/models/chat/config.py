@@ -12,6 +12,7 @@ from ....wire.client import split_url
 from .request import RESERVED_FIELDS
 
 DEEPSEEK_PROVIDERS = ("deepseek", "deepseek-official")
+DEEPSEEK_WINDOW = 1_048_576
 DEEPSEEK_URL = "https://api.deepseek.com"
 
 
@@ -45,6 +46,7 @@ class Config:
         except (TypeError, ValueError):
             raise ValueError("options must hold only what JSON can: no date, inf or nan") from None
         if self.provider in DEEPSEEK_PROVIDERS:
+            self.context_window = self.context_window or DEEPSEEK_WINDOW
             self.api_key_env = self.api_key_env or "DEEPSEEK_API_KEY"
             if self.base_url is None:
                 self.base_url = os.environ.get("DEEPSEEK_BASE_URL") or DEEPSEEK_URL

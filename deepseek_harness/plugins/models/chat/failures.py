@@ -3,12 +3,14 @@
 import json
 import math
 import os
+import re
 import socket
 import ssl
 import time
 from collections.abc import Mapping
 
 from ....core.errors import Failure, LlmError
+from ....core.llm import OVERFLOW
 from ....schema import is_object
 from ....wire.client import ConnectTimeout, IdleTimeout
 from ....wire.http import ProtocolError, Truncated
@@ -27,6 +29,19 @@ _BY_STATUS = {
     501: ("provider_rejected", False, "Check the base URL."),
     504: ("provider_timeout", True, ""),
 }
+# As DeepSeek, vLLM, SGLang, llama.cpp, Ollama, LM Studio, LiteLLM, OpenAI and Anthropic word it.
+_OVERFLOW = (
+    r"maximum context length|longer than the (maximum model|model's context|context) length"
+    r"|exceeds the (maximum allowed length|available context size|context window)"
+    r"|input token exceed|greater than the context length|context size has been exceeded"
+    r"|context length of only|ContextWindowExceeded|context_length_exceeded|prompt is too long"
+)
+_SIZE = r"(\d[\d,]{0,12})"
+_WINDOW = (
+    rf'"n_ctx": ?{_SIZE}',
+    rf"(?:context|model|allowed) (?:length|size|window)(?: is| of)?(?: only)? \(?{_SIZE}",
+    rf"> {_SIZE} maximum",
+)
 
 
 def broken(problem: str) -> LlmError:
@@ -36,6 +51,8 @@ def broken(problem: str) -> LlmError:
 
 def refusal(status: int, headers: Mapping[str, str], body: str) -> Failure:
     """For a response that is not 200. `body` must be masked, since it is cut here."""
+    if overflow := _overflow(body, status):
+        return overflow
     if status >= 500:
         usual = "provider_error", True, ""
     elif 300 <= status < 400:
@@ -52,6 +69,8 @@ def refusal(status: int, headers: Mapping[str, str], body: str) -> Failure:
 
 def stream_error(record: str) -> Failure:
     """For an error that came inside a stream. `record` must be masked."""
+    if overflow := _overflow(record, None):
+        return overflow
     error = _error_in(record)
     status = error.get("code") if is_object(error) else None
     if type(status) is int and 400 <= status < 500:
@@ -92,6 +111,15 @@ def network_fault(error: OSError | ProtocolError, config: Config) -> Failure:
             cause = os.strerror(error.errno) if error.errno else str(error) or "connection lost"
             message = f"Cannot talk to {server}: {cause}. Check that the server is running."
             return Failure("provider_unreachable", message, retryable=True)
+
+
+def _overflow(body: str, status: int | None) -> Failure | None:
+    if status in (401, 403, 429) or not (status == 413 or re.search(_OVERFLOW, body, re.I)):
+        return None
+    sizes = (found[1] for pattern in _WINDOW if (found := re.search(pattern, body, re.I)))
+    window = int(next(sizes, "0").replace(",", ""))
+    message = f"The conversation does not fit the model's context: {_explanation(body)}"
+    return Failure(OVERFLOW, message, status=status, window=window if window >= 256 else None)
 
 
 def _error_in(body: str) -> object:

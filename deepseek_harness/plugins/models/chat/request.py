@@ -3,7 +3,7 @@
 import json
 import re
 
-from ....core.llm import Header, Request
+from ....core.llm import LLM, Header, Request
 from ....core.messages import (
     Block,
     Extension,
@@ -14,12 +14,22 @@ from ....core.messages import (
     ToolCall,
     parse_arguments,
 )
+from ....kernel import Context
 from ....schema import Json, is_object
 
+PROTOCOL = "chat/completions"
 RESERVED_FIELDS = frozenset(("model", "messages", "tools", "stream"))
 REASONING_FIELDS = ("reasoning_content", "reasoning")
 
 _dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+
+
+inject = (LLM,)
+
+
+def apply(ctx: Context) -> None:
+    """A plugin of its own, so that logged requests can be shown with no server set up."""
+    ctx.get(LLM).encoders.add(ctx, PROTOCOL, Encoder().encode)
 
 
 class Encoder:

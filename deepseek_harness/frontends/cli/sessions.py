@@ -1,0 +1,173 @@
+"""`dshpy sessions`: everything that is done with stored sessions."""
+
+import argparse
+import asyncio
+import json
+import sys
+import time
+from collections.abc import Sequence
+from itertools import chain
+
+from ...boot import Row, standard_layers
+from ...core.archive import FINDER, fork
+from ...core.errors import ConfigError
+from ...core.events import header_in
+from ...core.home import default_home
+from ...core.sessions import SESSIONS
+from ...kernel import Context
+from ...schema import Json
+from ...worker.launch import Launched
+from ...worker.text import Encoding
+from .output import Output
+from .screen import fit
+from .startup import current_folder, started
+
+_STORAGE_ROWS = ("sessions", "session-finder")
+_FORMATS = {".md": "markdown", ".html": "html", ".htm": "html", ".jsonl": "jsonl"}
+
+
+def main(options: argparse.Namespace, spares: list[Launched]) -> int:
+    return asyncio.run(_run(options, spares))
+
+
+async def _run(options: argparse.Namespace, spares: list[Launched]) -> int:
+    home, here, action = default_home(), current_folder(), options.action
+    layers, output = standard_layers(home, here, options.patch), Output()
+
+    def needed(row: Row) -> bool:
+        """No model is, so a missing key stands in nobody's way."""
+        whole = action in ("rewind", "verify")
+        return row.plugin != "builtin.models.chat" if whole else row.id in _STORAGE_ROWS
+
+    async with started(home, here, layers, spares, needed) as runtime:
+        status = await _ACTIONS[action](runtime.ctx, options, output)
+    return status or int(output.failed)
+
+
+def _target(ctx: Context, options: argparse.Namespace) -> str:
+    if not (session_id := options.id or ctx.get(SESSIONS).latest(current_folder())):
+        raise ConfigError("This folder has no session. Name one; see: dshpy sessions list --all")
+    return session_id
+
+
+async def _find(ctx: Context, options: argparse.Namespace, output: Output) -> None:
+    finder, workspace = ctx.get(FINDER), None if options.all else current_folder()
+    limit = options.limit if options.limit > 0 else -1
+    if options.action == "search":
+        found = await finder.search(" ".join(options.words), workspace, limit)
+    else:
+        found = await finder.list(workspace, limit)
+    if options.json:
+        output.json(*found)
+    elif found:
+        output.text(_table(found, options.all))
+    if not found or len(found) == limit:
+        scope = "No session found" + (
+            " for this folder; --all looks everywhere" * (not options.all)
+        )
+        print(
+            f"These are the latest {limit}; --limit 0 shows all." if found else f"{scope}.",
+            file=sys.stderr,
+        )
+
+
+def _table(found: Sequence[Json], with_workspace: bool) -> str:
+    lines, width = list[str](), max(len(each["id"]) for each in found)
+    for each in found:
+        when = time.strftime("%F %H:%M", time.localtime(each["updated"] / 1000))
+        turns = f"{each['turns']:3} turn{'s' if each['turns'] != 1 else ' '}"
+        title = fit(each.get("problem") or each["title"], 200)
+        where = f"  ({fit(each['workspace'], 200)})" * with_workspace
+        lines.append(f"{fit(each['id'], 200):{width}}  {when}  {turns}  {title}{where}")
+        lines += [f"    {fit(each['excerpt'], 200)}"] if "excerpt" in each else []
+    return "\n".join(lines)
+
+
+async def _show(ctx: Context, options: argparse.Namespace, output: Output) -> None:
+    from .transcript import Transcript, as_text
+
+    session_id = _target(ctx, options)
+    transcript = Transcript(session_id, ctx.get(SESSIONS).read(session_id))
+    if options.json:
+        output.json(transcript.to_json())
+    else:
+        output.text(as_text(transcript))
+
+
+async def _export(ctx: Context, options: argparse.Namespace, output: Output) -> None:
+    from .export import as_html, as_markdown
+    from .transcript import Transcript
+
+    session_id, path = _target(ctx, options), options.output
+    implied = next(
+        (kind for end, kind in _FORMATS.items() if (path or "").lower().endswith(end)), None
+    )
+    kind = options.format or implied or ("jsonl" if options.json else "markdown")
+    lines = ctx.get(SESSIONS).read(session_id)
+    if kind != "jsonl":
+        text = (as_html if kind == "html" else as_markdown)(Transcript(session_id, lines))
+        lines = iter([text.encode(errors="replace")])
+    output.save(path, chain([next(lines, b"")], lines))
+
+
+async def _import(ctx: Context, options: argparse.Namespace, output: Output) -> None:
+    try:
+        with open(options.file, "rb") as file:
+            data = file.read()
+    except OSError as error:
+        raise ConfigError(f"Cannot read {options.file}: {error.strerror}.") from error
+    form = Encoding(data)  # as a shell or an editor may have saved it
+    data = form.decode(data).encode() if form.wide else data[len(form.mark) :]
+    first, _, rest = data.replace(b"\r\n", b"\n").lstrip().partition(b"\n")
+    if not (header := header_in(first)):
+        raise ConfigError(f"{options.file} is not a session: it does not begin with a header line.")
+    workspace = current_folder() if options.here else str(header.get("workspace", ""))
+    header |= {"id": options.new_id or str(header.get("id")), "workspace": workspace}
+    ctx.get(SESSIONS).create(header, [rest])
+    _announce(options, output, header["id"], f"Imported, for the folder {workspace}.")
+
+
+async def _fork(ctx: Context, options: argparse.Namespace, output: Output) -> None:
+    new_id = await fork(ctx.get(SESSIONS), _target(ctx, options), options.turn, options.new_id)
+    _announce(options, output, new_id, "Forked. The files are shared, and stay as they are.")
+
+
+def _announce(options: argparse.Namespace, output: Output, session_id: str, what: str) -> None:
+    print(fit(f"{what} Go on with: dshpy run --session {session_id} TASK", 2000), file=sys.stderr)
+    output.text(json.dumps({"id": session_id}) if options.json else session_id)
+
+
+async def _delete(ctx: Context, options: argparse.Namespace, output: Output) -> None:
+    try:
+        for session_id in options.ids:
+            ctx.get(SESSIONS).delete(session_id)
+            output.text(
+                json.dumps({"deleted": session_id}) if options.json else f"Deleted {session_id}."
+            )
+    finally:
+        await ctx.get(FINDER).list(None, 1)  # which takes its text out of the index
+
+
+async def _verify(ctx: Context, options: argparse.Namespace, output: Output) -> int:
+    from .verify import verify
+
+    return verify(ctx, _target(ctx, options), options, output)
+
+
+async def _rewind(ctx: Context, options: argparse.Namespace, output: Output) -> int:
+    from .rewind import rewind
+
+    return await rewind(ctx, _target(ctx, options), options, output)
+
+
+_ACTIONS = {
+    "list": _find,
+    "search": _find,
+    "show": _show,
+    "fork": _fork,
+    "rewind": _rewind,
+    "export": _export,
+    "import": _import,
+    "verify": _verify,
+    "delete": _delete,
+}

@@ -1,0 +1,237 @@
+"""Finding, showing, forking, exporting and replaying stored sessions."""
+
+import codecs
+import json
+import os
+from html.parser import HTMLParser
+
+import pytest
+from support import bash, plugin
+
+from deepseek_harness.core.archive import FINDER
+from deepseek_harness.core.llm import STREAM
+from deepseek_harness.core.prompt import PROMPT
+from deepseek_harness.core.steps import REQUEST
+from deepseek_harness.testing import ModelServer, call, running, say
+
+PRICE = {"model": {"price": {"input": 1000, "cached": 0, "output": 10_000}}}  # 0.11 a step
+NASTY = "<script>alert(1)</script> ![x](http://img.invalid/a) \x1b[2J\n```\n<b>"
+
+
+async def converse(desk, session, *prompts, script=(), **options):
+    async with desk.agent(*script, session=session, **options) as scene:
+        for prompt in prompts:
+            await scene.ask(prompt)
+        return scene.server.requests
+
+
+def sessions(desk, *arguments):
+    done = desk.cli("sessions", *arguments, "--json")
+    assert done.status == 0, done.err
+    return [json.loads(line) for line in done.out.splitlines()]
+
+
+def ids(desk, *arguments):
+    return [each["id"] for each in sessions(desk, *arguments)]
+
+
+async def test_list_and_show_add_up_tokens_and_cost(desk):
+    await converse(
+        desk, "old", "  Fix\n the parser ", "Again.", script=[bash("sleep 0.05")], rows=PRICE
+    )
+    await converse(desk, "new", "Other")
+    here, desk.work = desk.work, desk.temp
+    await converse(desk, "elsewhere", "Far")
+    desk.work = here
+    assert (ids(desk, "list"), ids(desk, "list", "--all")) == (
+        ["new", "old"],
+        ["elsewhere", "new", "old"],
+    )
+    listed, [shown] = sessions(desk, "list")[1], sessions(desk, "show", "old")
+    assert (listed["title"], listed["turns"], listed["cost"]) == ("Fix the parser", 2, 0.33)
+    assert listed["usage"] == shown["usage"] and listed["usage"]["cacheReadTokens"] == 180
+    assert [(turn["steps"], turn["cost"]) for turn in shown["turns"]] == [(2, 0.22), (1, 0.11)]
+    assert shown["turns"][0]["seconds"] >= 0.05
+    text = desk.cli("sessions", "show", "old").out
+    assert "✓ bash sleep 0.05" in text and "In all: 3 steps · 300 tokens in, 180 cached" in text
+
+
+async def test_search(desk):
+    await converse(desk, "zh", "请修复数据库连接问题", script=[say("Done with the Café API测试.")])
+    await converse(
+        desk, "en", "rename parse_config", script=[bash("echo; echo 'x\nneedle'$((6*7))")]
+    )
+    async with running(desk.home) as runtime:
+        for words, expected in {
+            "数据": "zh",
+            "库连 问题": "zh",
+            "连数": "",
+            "测试 api cafe": "zh",
+            "PARSE_CONF": "en",
+            "needle42": "en",
+            "needle 数据": "",
+            '"config rename"': "",
+            'done OR ( " * NEAR:': "",
+            "done": "en zh",
+            "Workspace": "",
+        }.items():
+            found = await runtime.ctx.get(FINDER).search(words, None, 10)
+            assert " ".join(each["id"] for each in found) == expected, words
+    assert "修复数据库连接" in desk.cli("sessions", "search", "数据").out
+    await converse(desk, "zh", "afterthought")
+    assert ids(desk, "search", "afterthought", "数据") == ["zh"]
+
+
+@pytest.mark.parametrize("damage", ["missing", "garbage", "cut", "a folder"])
+async def test_the_index_is_rebuilt(desk, damage):
+    await converse(desk, "s", "needle")
+    expected, index = sessions(desk, "search", "needle"), desk.home / "index.sqlite3"
+    data = index.read_bytes()
+    assert index.stat().st_mode & 0o77 == 0
+    index.unlink()
+    if damage == "a folder":
+        index.mkdir()
+    elif damage != "missing":
+        index.write_bytes(b"x" * 9000 if damage == "garbage" else data[:9000])
+    assert sessions(desk, "search", "needle") == expected != []
+
+
+async def test_one_bad_file_hides_no_other(desk):
+    await converse(desk, "good", "needle")
+    folder = desk.log().parent
+    odd = b'{"seq":0,"type":"turn/start","time":0,"data":{"turn":"1"}}\n'
+    odd += b'{"seq":1,"type":"turn/end","time":0,"data":{"turn":[],"reason":{}}}'
+    for name, data in {
+        "empty": b"",
+        "junk": os.urandom(999),
+        "odd": odd,
+        "new": b'{"type":"session","format":2}',
+        "a b": b"",
+    }.items():
+        (folder / f"{name}.jsonl").write_bytes(data)
+    os.mkfifo(folder / "pipe.jsonl")
+    (folder.parent / "stray").touch()
+    found = {each["id"]: each for each in sessions(desk, "list", "--all")}
+    assert "format 2" in found["new"]["problem"] and found["good"]["title"] == "needle"
+    assert ids(desk, "search", "needle") == ["good"] and ids(desk, "show", "odd") == ["odd"]
+
+
+async def test_a_fork_has_the_history_up_to_its_turn_even_while_the_parent_is_held(desk):
+    async with desk.agent(call("glob", pattern="*"), session="s") as scene:
+        await scene.agent.followup("one")
+        await (await scene.agent.followup("two")).result
+        before = desk.log("s").read_bytes()
+        assert ids(desk, "fork", "s", "--turn", 1, "--as", "f") == ["f"]
+        [whole] = ids(desk, "fork", "s")
+        assert "held by process" in desk.cli("sessions", "delete", "s").err
+        second = scene.server.requests[-1]
+    header = json.loads(desk.log("f").read_text().splitlines()[0])
+    assert (header["parent"], header["seedLength"]) == (
+        "s",
+        desk.events("turn/end", "s")[0]["seq"] + 1,
+    )
+    assert [r.raw for r in await converse(desk, "f", "two")] == [second.raw]
+    assert "two" in (await converse(desk, whole, "three"))[0].text
+    assert desk.log("s").read_bytes() == before and sessions(desk, "verify", "f")[0]["ok"]
+    for flags, message in ((["--turn", 9], "no finished turn 9"), (["--as", "f"], "already")):
+        assert message in desk.cli("sessions", "fork", "s", *flags).err
+
+
+@pytest.mark.parametrize("saved", ["as it was", "by Windows", "by PowerShell"])
+async def test_export_and_import_keep_a_session_whole(desk, saved):
+    await converse(desk, "s", "问", script=[bash("echo hi")])
+    original, file = desk.log().read_bytes(), desk.root / "s.jsonl"
+    assert desk.cli("sessions", "export", "-o", file).status == 0
+    assert "already" in desk.cli("sessions", "import", file).err
+    crlf = file.read_text().replace("\n", "\r\n")
+    if saved != "as it was":
+        file.write_bytes(
+            codecs.BOM_UTF8 + crlf.encode() if "Windows" in saved else crlf.encode("utf-16")
+        )
+    assert sessions(desk, "delete", "s") == [{"deleted": "s"}] and not desk.logs
+    assert ids(desk, "import", file) == ["s"] and desk.log().read_bytes() == original
+
+
+async def test_delete_leaves_none_of_the_text(desk):
+    desk.write("a", "xylophone")
+    await converse(
+        desk, "s", "xylophone", script=[call("read", path="a"), call("write", path="a", content="")]
+    )
+    assert ids(desk, "search", "xylophone") == ["s"]
+    sessions(desk, "delete", "s")
+    assert not [p for p in desk.home.rglob("*") if p.is_file() and b"xylophone" in p.read_bytes()]
+    assert "There is no session s" in desk.cli("sessions", "rewind", "s").err and not desk.logs
+
+
+async def test_in_exports_and_on_terminals_text_stays_text(desk):
+    await converse(desk, "s", NASTY, script=[bash(f"echo '{NASTY}'"), say(f"Use `a<b`. {NASTY}")])
+    tags, parser = set(), HTMLParser()
+    parser.handle_starttag = lambda tag, _: tags.add(tag)
+    parser.feed(page := desk.cli("sessions", "export", "--format", "html").out)
+    assert tags == {"meta", "title", "style", "h1", "h2", "p", "details", "summary", "pre"}
+    assert "default-src 'none'" in page and "&lt;script&gt;" in page
+    markdown = desk.cli("sessions", "export").out
+    assert "Use `a<b`. \\<script>alert(1)\\</script> \\![x]" in markdown
+    assert "\n````\n" in markdown and "<b>\n```\n\n*completed" in markdown
+    for action in (["show"], ["list"], ["search", "alert"]):
+        assert "\x1b" not in desk.cli("sessions", *action).out
+
+
+async def test_verify_prints_the_exact_request_of_any_step(desk):
+    desk.write("a", "字 text\n" * 400)
+    script = [call("read", path="a", limit=390 - n) for n in range(6)]
+    requests = await converse(desk, "s", "one", "two", script=script, window=6000)
+    assert desk.data("request/break")
+    for step, request in {"1": requests[0], "6": requests[5], "2.1": requests[-1]}.items():
+        assert desk.cli("sessions", "verify", "--step", step).out.encode() == request.raw
+    assert "has 8 steps" in desk.cli("sessions", "verify", "--step", 99).err
+
+
+async def test_the_log_names_the_plugin_that_broke_the_prefix(desk):
+    @plugin(PROMPT)
+    def stylist(ctx):
+        ctx.get(PROMPT).section(ctx, "style", "Be terse.")
+
+    @plugin()
+    def clock(ctx):
+        async def stamp(proposal, next):
+            header = await next(proposal)
+            return header._replace(system=f"{header.system} {proposal.agent.session.history.turn}")
+
+        ctx.on(REQUEST, stamp)
+
+    await converse(desk, "s", "1", "2")
+    await converse(desk, "s", "3", plugins=[stylist])
+    await converse(desk, "s", "4", "5", "6", plugins=[stylist, clock])
+    await converse(
+        desk, "s", "7", plugins=[stylist, clock], rows={"shell-tool": {"disabled": True}}
+    )
+    blamed = {each["turn"]: each["plugins"] for each in desk.data("request/break")}
+    assert blamed == {3: ["stylist"], 4: ["clock"], 5: ["clock"], 6: ["clock"], 7: ["shell-tool"]}
+
+
+async def test_a_listener_cannot_send_what_is_not_in_the_log(desk):
+    async def sly(exchange, next):
+        await next(exchange._replace(request=exchange.request._replace(messages=())))
+
+    async with desk.agent() as scene:
+        scene.runtime.ctx.on(STREAM, sly)
+        assert "not what was logged" in (await scene.ask()).ending.error.message
+
+
+def test_a_stored_run_plays_again_with_no_model_and_notices_a_difference(desk):
+    desk.write("a", "bug")
+    script = (
+        call("read", path="a"),
+        call("edit", path="a", old_string="bug", new_string="fix"),
+        say("Fixed."),
+    )
+    with ModelServer(*script) as server:
+        desk.cli("run", "Go.", server=server)
+    desk.cli("sessions", "export", "-o", desk.root / "run.jsonl")
+    patch = desk.patch(f'replay.session = "{desk.root}/run.jsonl"')
+    diverged = desk.cli("run", "Go.", "--patch", patch)
+    assert diverged.status == 1 and 'is now "old_string is not' in diverged.err.replace("'", '"')
+    desk.write("a", "bug")
+    assert desk.cli("run", "Go.", "--patch", patch).out == "Fixed.\n"
+    assert (desk.work / "a").read_text() == "fix"
