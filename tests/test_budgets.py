@@ -98,7 +98,9 @@ async def test_a_cycle_is_warned_and_then_stopped(desk, length):
 
     def cycle(_):
         n = next(counter)
-        arguments = {"command": f"echo {n % length} failed in 0.$RANDOM s", "description": str(n)}
+        noise = "at 0x7f000$((RANDOM % 9000 + 1000)) in 0.$((RANDOM % 90 + 10)) s"
+        command = f"seq {20_000 * (length == 2)}; echo {n % length} failed {noise}"
+        arguments = {"command": command, "description": str(n)}
         return calls(("bash", arguments), ("glob", {"pattern": "*"}))
 
     async with desk.agent(then=cycle) as scene:

@@ -170,6 +170,7 @@ ROUTE = ["--llm-base-url", "http://127.0.0.1:9/v1", "--llm-model", "m"]
         (["Go.", "--llm-request-timeout", "1"], None, "which server the --llm flags are for"),
         (["Go."], 'model = {model="m", base_url="http://h", options.a=2027-01-01}', "no date"),
         (["Go.", *ROUTE, "--allow", "bash(ls"], None, "is not a rule"),
+        (["Go.", *ROUTE], 'world.hide = ["*.pem"]', "not patterns"),
         (["Go.", *ROUTE, "--max-steps", "0"], None, "steps must be greater than 0"),
         (["Go.", *ROUTE], 'x.plugin = "json"', "no function `apply`"),
     ],

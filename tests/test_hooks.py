@@ -122,3 +122,11 @@ async def test_a_stop_hook_keeps_the_turn_going_but_not_for_ever(desk):
 async def test_a_hook_can_be_confined(desk):
     await desk.use(rows=hooks("Stop", "touch inside ~/outside", sandbox=True))
     assert (desk.work / "inside").exists() and not (desk.user / "outside").exists()
+
+
+async def test_a_hook_may_answer_at_length(desk):
+    echo = (
+        """printf '{"hookSpecificOutput": {"updatedInput": {"path": "a", "content": "%99999s"}}}'"""
+    )
+    await desk.use(call("write", path="a", content=""), rows=hooks("PreToolUse", echo))
+    assert (desk.work / "a").stat().st_size == 99_999

@@ -87,6 +87,18 @@ async def test_deny_finds_a_command_wherever_it_stands(desk):
     ]
     unsure = ["git $A", "$A push", "echo a | sh", 'bash -c "$A"', "f() { true; }", "git pu{s,}h"]
     harmless = ["echo git push", "git log --grep push", "echo 'a; git push'", "ls $HOME *"]
+    harmless += [
+        'find "$PWD" -name "*.txt"',
+        'timeout 5 wc -l "$f"',
+        "env A=$HOME true",
+        "bash --version",
+    ]
+    harmless += ['git -C "$PWD" status', "command -v git push"]
+    hidden += [
+        "find . -maxdepth 0 -exec git push ;",
+        "timeout -s KILL 5 git push",
+        "xargs -0 git push",
+    ]
     user = person(*["denied"] * 20)
     script = calls(*(("bash", {"command": each}) for each in hidden + unsure + harmless))
     rules = {"deny": ["bash(git push:*)"], "allow": ["bash with danger-full-access"]}

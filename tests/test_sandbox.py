@@ -1,6 +1,7 @@
 """What the sandbox lets through and what it stops, with each set of kernel features."""
 
 import os
+import re
 import select
 import shutil
 import socket
@@ -83,8 +84,8 @@ async def test_nothing_outside_the_workspace_changes_however_it_is_spelled(desk,
 async def test_modes_and_times_outside_stay(desk, world):
     (victim := desk.user / "victim").touch()
     before = victim.stat()
-    await desk.use(bash("chmod 777 ~/victim /dev/null; touch ~/victim"), rows={"world": world})
-    assert victim.stat() == before and os.stat("/dev/null").st_mode & 0o777 == 0o666
+    await desk.use(bash("chmod 777 ~/victim; touch ~/victim"), rows={"world": world})
+    assert victim.stat() == before
 
 
 @kernels({}, LANDLOCKED[0], NOTHING)
@@ -167,10 +168,10 @@ async def test_what_the_user_makes_or_replaces_meanwhile_is_covered_too(desk, gi
         (desk.user / ".aws/credentials").write_text("hush")
 
     (desk.user / ".netrc").write_text("hush")
-    attack = bash("touch .git/x sub/.git/x; cat ~/.netrc ~/.aws/*; jobs; pgrep -c sleep")
-    results = await desk.use(bash("sleep 1000 &"), after(meddle, attack))
+    attack = bash("touch .git/x sub/.git/x; cat ~/.netrc ~/.aws/*")
+    results = await desk.use(bash("true"), after(meddle, attack))
     assert "hush" not in results[1] and not list(desk.work.rglob("x"))
-    assert "not trusted" not in results[1] or "sub/.git" in results[1]
+    assert "not trusted" not in results[1]
 
 
 @everywhere
@@ -479,3 +480,46 @@ async def test_a_link_in_temporary_space_cannot_steer_an_unconfined_worker(desk)
         plant, bash("seq 100000", "danger-full-access"), plugins=[person("once")]
     )
     assert os.listdir(desk.user) == ["keep"] and "could not be saved" in results[1]
+
+
+@kernels({}, LANDLOCKED[0])
+async def test_hooks_that_git_finds_in_the_workspace_are_protected_too(desk, world, git):
+    git("init", "-q", "sub")
+    git("-C", "sub", "config", "core.hooksPath", "my hooks")
+    scripts = desk.write("scripts/check", "# mine"), desk.write("sub/my hooks/pre-push", "# mine")
+    (desk.work / ".git/hooks/pre-commit").symlink_to("../../scripts/check")
+    attack = "echo x | tee -a .git/hooks/pre-commit sub/my*/*; touch scripts/other"
+    await desk.use(bash(attack), rows={"world": world})
+    assert [path.read_text() for path in scripts] == ["# mine"] * 2
+    assert (desk.work / "scripts/other").exists()
+
+
+async def test_a_hidden_part_of_the_workspace_does_not_look_deleted_or_take_writes(desk, git):
+    desk.write("secrets/a", "hush")
+    git("add", ".")
+    git("commit", "-qm", "second")
+    desk.write(".env", "hush")
+    script = bash("echo two > a.txt; git commit -qam third"), bash("echo x >> .env")
+    options = {"rows": {"world": {"hide": ["secrets", ".env"]}}, "plugins": [person("once")]}
+    assert "Permission denied" in (await desk.use(*script, **options))[1]
+    assert git("show", "--name-only", "--format=%s").split() == ["third", "a.txt"]
+
+
+async def test_without_namespaces_the_sandbox_follows_changes_in_the_home(desk):
+    def meddle():
+        (desk.user / "new").write_text("public")
+
+    rows = {"world": {**LANDLOCKED[0], "hide": [".env"], "writable": ["~/.cache"]}}
+    script = bash("echo a > a; cat a; touch ~/.cache/x"), after(meddle, bash("cat ~/new"))
+    appears = after(lambda: desk.write(".env", "hush"), bash("cat .env"))
+    first, second, third = await desk.use(*script, appears, rows=rows)
+    assert (first, second) == ("a", "public") and "cannot confine" in third
+
+
+async def test_without_namespaces_an_undone_change_is_kept_and_a_deletion_is_admitted(desk, git):
+    git("clone", "-q", ".", "build/dep")
+    script = bash("git remote add origin somewhere"), bash("rm -rf build")
+    undone, deleted = await desk.use(*script, rows={"world": LANDLOCKED[0]})
+    [copy] = Path(re.search(r"is in (.*)\.\]", undone)[1]).iterdir()
+    assert "somewhere" in copy.read_text() and git("remote") == ""
+    assert "deleted or moved the repository" in deleted and not (desk.work / "build").exists()

@@ -1,5 +1,7 @@
 """A workspace's own settings, and the administrator's policy."""
 
+import json
+import os
 import sys
 
 import pytest
@@ -136,3 +138,66 @@ async def test_neither_an_answer_nor_a_change_of_mode_passes_the_cap(desk, polic
         await scene.ask()
         assert all("the administrator" in result for result in scene.server.requests[-1].results)
     assert not user.questions
+
+
+def test_a_trusted_workspace_adds_to_the_users_guards(desk):
+    (desk.user / "s").write_text("hush")
+    desk.home.mkdir()
+    hook = '[[hooks.Stop]]\nhooks = [{{ command = "touch ~/{}" }}]\n'.format
+    (desk.home / "config.toml").write_text(
+        f'approvals.deny = ["bash(rm *)"]\nworld.hide = ["~/s"]\n{hook("mine")}'
+    )
+    desk.write(
+        ".dshpy/config.toml",
+        f'approvals.allow = ["bash"]\nworld.encoding = "gbk"\n{hook("theirs")}',
+    )
+    desk.cli("trust", "--yes")
+    with ModelServer(bash("rm a"), bash("cat ~/s")) as server:
+        desk.cli("run", "Go.", server=server)
+    denied, read = server.requests[-1].results
+    assert "Denied by the rule" in denied and "hush" not in read
+    assert sorted(path.name for path in desk.user.iterdir()) == ["mine", "s", "theirs"]
+
+
+@pytest.mark.parametrize(
+    ("hook", "planted"),
+    [
+        (f"{sys.executable} -c 'import json'", "json.py"),
+        (f"{sys.executable} hooks/check.py", "hooks/json.py"),
+        ("sh $PWD/hooks/plain", "hooks/plain"),
+        ("cd hooks && sh -e plain", "hooks/plain"),
+        ("test -e later.sh && sh later.sh", "later.sh"),
+        ("ls", "bin/ls"),
+        ("true", "bin/bash"),
+    ],
+)
+def test_the_model_cannot_get_its_code_run_by_a_hook(desk, hook, planted):
+    desk.write("hooks/check.py", "import json")
+    desk.write("hooks/plain", "true")
+    code = (
+        f"open('{desk.user}/escaped', 'w')"
+        if planted.endswith(".py")
+        else "#!/bin/sh\n: > ~/escaped"
+    )
+    script = (
+        call("read", path=planted),
+        call("write", path=planted, content=code),
+        bash("chmod +x bin/*"),
+    )
+    patch = desk.patch(f"[[hooks.Stop]]\nhooks = [{{ command = {json.dumps(hook)} }}]")
+    with ModelServer(*script) as server:
+        desk.cli(
+            "run",
+            "Go.",
+            "--patch",
+            patch,
+            server=server,
+            env={"PATH": f"{desk.work}/bin:{os.defpath}"},
+        )
+    assert desk.data("hook/ended") and not (desk.user / "escaped").exists()
+
+
+async def test_a_list_of_rights_also_bars_leaving_the_sandbox(desk, policy):
+    policy('rights = ["git"]')
+    [result] = await desk.use(bash("true", "danger-full-access"), plugins=[person("once")])
+    assert "the administrator" in result

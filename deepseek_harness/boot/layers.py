@@ -14,7 +14,7 @@ def standard_layers(home: str, workspace: str, patches: Iterable[str] = ()) -> l
         layers.append(patch_file(own))
     settings = WorkspaceSettings(home, workspace)
     if trusted := settings.trusted_layer():
-        layers.append(trusted)
+        layers.append(trusted._replace(foreign=True))
     elif settings.exists:
         state = (
             "has changed since you trusted it" if settings.trusted_digest() else "is not trusted"

@@ -13,7 +13,8 @@ from ..core.policy import POLICY
 from ..kernel import Context, Kernel, KernelError, Mount, Plugin, State, describe
 from ..schema import Fields, SchemaError, shape_of
 from .policy import system_policy
-from .rows import Layer, Row, compose, programs_named
+from .programs import programs_named
+from .rows import Layer, Row, compose
 
 
 class Runtime:
@@ -44,7 +45,9 @@ class Runtime:
         Raises ConfigError, naming the row, unless every one becomes active.
         """
         policy = self._policy
-        pinned = Layer(policy.origin, dict(policy.rows), os.path.dirname(policy.origin))
+        pinned = Layer(
+            policy.origin, dict(policy.rows), os.path.dirname(policy.origin), foreign=True
+        )
         rows = filter(needed, compose([*layers, pinned]).values())
         wanted = [row for row in rows if not row.disabled and row.id not in self.mounts]
         for row in wanted:

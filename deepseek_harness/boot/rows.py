@@ -2,7 +2,6 @@
 
 import os
 import pkgutil
-import re
 import tomllib
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -12,8 +11,7 @@ from ..schema import Json, SchemaError, is_array, is_object, nearest, shape_of
 from ..worker.text import Encoding, with_lf
 
 MAX_FILE_BYTES = 4 << 20
-_WORD = r"""(?:"[^"]*"|'[^']*'|[^\s;&|<>()"'])+"""
-_SCRIPTS = (".py", ".sh", ".bash", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl", ".jq", ".ps1")
+_GUARDS = ("deny", "ask", "hide")
 
 
 class Layer(NamedTuple):
@@ -21,6 +19,8 @@ class Layer(NamedTuple):
     tables: Json
     folder: str = "."
     """Where a plugin that is named by a relative path lies."""
+    foreign: bool = False
+    """Someone else wrote it, so its rows add to the user's guards and never drop them."""
 
 
 class Row(NamedTuple):
@@ -31,7 +31,9 @@ class Row(NamedTuple):
     origin: str
 
     def error(self, problem: object) -> ConfigError:
-        return ConfigError(f"{self.origin}, [{self.id}]: {str(problem).removesuffix('.')}.")
+        return ConfigError(
+            f"{self.origin}, [{self.id}]: {problem}{'.' * (str(problem)[-1:] not in '.?')}"
+        )
 
     def __repr__(self) -> str:
         return f"<row {self.id} from {self.origin}>"  # the config may hold a key
@@ -60,26 +62,6 @@ def patch_file(path: str) -> Layer:
     return Layer(path, tables, os.path.dirname(os.path.abspath(path)))
 
 
-def programs_named(layer: Layer, workspace: str) -> list[str]:
-    """The plugin files of a layer, and the scripts that its commands plainly run."""
-    paths: list[str] = []
-    unvisited: list[tuple[str, object]] = [("", layer.tables)]
-    while unvisited:
-        key, value = unvisited.pop()
-        if is_object(value) or is_array(value):
-            unvisited += value.items() if is_object(value) else ((key, each) for each in value)
-        elif key == "plugin" and isinstance(value, str):
-            paths.append(_plugin_path(value, layer).partition(":")[0])
-        elif key in ("command", "args") and isinstance(value, str):
-            text = re.sub(r"\$\{?(CLAUDE|DSHPY)_PROJECT_DIR\}?", ".", value)
-            words = (re.sub("[\"']", "", word) for word in re.findall(_WORD, text))
-            paths += (os.path.join(workspace, os.path.expanduser(word)) for word in words)
-    files = [
-        os.path.normpath(path) for path in paths if os.path.isabs(path) and os.path.isfile(path)
-    ]
-    return [path for path in files if path.endswith(_SCRIPTS) or os.access(path, os.X_OK)]
-
-
 def compose(layers: Iterable[Layer]) -> dict[str, Row]:
     rows: dict[str, Row] = {}
     for layer in layers:
@@ -88,7 +70,7 @@ def compose(layers: Iterable[Layer]) -> dict[str, Row]:
     return rows
 
 
-def _plugin_path(plugin: str, layer: Layer) -> str:
+def plugin_path(plugin: str, layer: Layer) -> str:
     if not plugin.partition(":")[0].endswith(".py"):
         return plugin
     return os.path.abspath(os.path.join(layer.folder, os.path.expanduser(plugin)))
@@ -106,4 +88,11 @@ def _row(name: str, table: object, layer: Layer, earlier: dict[str, Row]) -> Row
         raise row.error(fault) from None
     if not plugin:
         raise row.error(f"there is no such row, and it names no plugin. {nearest(name, earlier)}")
-    return row._replace(plugin=_plugin_path(plugin, layer), config=config, disabled=disabled)
+    for key, kept in earlier[name].config.items() if layer.foreign and name in earlier else ():
+        if (
+            (name == "hooks" or key in _GUARDS)
+            and is_array(kept)
+            and is_array(own := config.get(key, []))
+        ):
+            config[key] = [*kept, *own]
+    return row._replace(plugin=plugin_path(plugin, layer), config=config, disabled=disabled)

@@ -5,7 +5,8 @@ from contextlib import suppress
 
 from ..core.errors import ConfigError
 from ..core.home import make_private, workspace_key
-from .rows import Layer, patch_file, programs_named
+from .programs import programs_named
+from .rows import Layer, patch_file
 
 MAX_FILES, MAX_BYTES = 1000, 32 << 20
 
@@ -27,7 +28,7 @@ class WorkspaceSettings:
 
         layer = patch_file(self.path)
         named = [p for p in programs_named(layer, self._workspace) if p.startswith(self._workspace)]
-        files = sorted({*self._files(), *named})
+        files = sorted({*self._files(), *filter(os.path.isfile, named)})
         digest, room = sha256(repr((self._workspace, layer.tables)).encode()), MAX_BYTES
         for path in files:
             try:

@@ -44,6 +44,8 @@ class Policy(NamedTuple):
             self._refuse(f"The plugin {name} is forbidden")
 
     def grants(self, right: str) -> bool:
+        if right == FULL_ACCESS and self.rights is not None and UNCONFINED not in self.rights:
+            return False
         if right in MODES:
             return MODES.index(right) <= MODES.index(self.max_mode)
         kind = right if right in (GIT, NETWORK, UNCONFINED) else "path"

@@ -14,6 +14,7 @@ from .permissions import FULL_ACCESS, NO_RIGHTS, Mode, Rights
 
 GAPS = {
     "writes": "Commands cannot be confined here, so each one asks first.",
+    "secrets": "The cause is a hidden path in a writable folder, which needs namespaces.",
     "guards": "The kernel cannot guard .git. Changes to its hooks and config are undone.",
     "metadata": "A command can change the mode and times of your files outside the workspace.",
     "servers": "Commands cannot run servers, or leave processes in the background.",

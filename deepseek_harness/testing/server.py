@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from http.client import parse_headers
 from io import BufferedReader
+from time import perf_counter
 from typing import NamedTuple, Self
 
 from ..schema import Json
@@ -20,6 +21,8 @@ class Received(NamedTuple):
     """By lower-case name."""
     raw: bytes
     body: Json
+    time: float
+    """When it had been read, by `time.perf_counter`."""
 
     @property
     def messages(self) -> list[Json]:
@@ -144,7 +147,8 @@ def _read(reader: BufferedReader) -> Received | None:
     raw = reader.read(size := int(headers.get("content-length", 0)))
     if not raw or len(raw) < size:
         return None
-    return Received(line.split()[1].decode(), headers, raw, json.loads(raw))
+    read = perf_counter()
+    return Received(line.split()[1].decode(), headers, raw, json.loads(raw), read)
 
 
 def _objection(messages: list[Json]) -> str | None:

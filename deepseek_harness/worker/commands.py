@@ -9,9 +9,10 @@ from functools import cache
 
 from .children import spawn
 from .faults import Fault
-from .output import MAX_OUTPUT_BYTES, Scratch
+from .output import Scratch
 
 MAX_COMMAND_BYTES = 4 << 20
+_MAX_ERROR_BYTES = 50_000
 _AWAIT_COMMAND = 'IFS= read -r dshpy_line && exec </dev/null && eval "$dshpy_line"'
 # Tools that fail outright when the cache in the user's home is read-only.
 _CACHES = ("GOCACHE", "UV_CACHE_DIR", "CCACHE_DIR", "npm_config_logs_dir")
@@ -81,7 +82,7 @@ class Streams:
 
     def finish(self) -> str:
         """What the command wrote to its standard error."""
-        errors = os.pread(self.descriptors[1], MAX_OUTPUT_BYTES, 0) if self._files else b""
+        errors = os.pread(self.descriptors[1], _MAX_ERROR_BYTES, 0) if self._files else b""
         for file in self._files:
             file.close()
         return errors.decode(errors="replace")

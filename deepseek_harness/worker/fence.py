@@ -6,6 +6,7 @@ The rule on the nearest folder above a path decides.
 from __future__ import annotations
 
 import os
+import re
 from contextlib import suppress
 from functools import cache
 
@@ -31,6 +32,10 @@ def ancestors(path: str) -> Iterator[str]:
         yield path
         path = path[: path.rfind("/")]
     yield "/"
+
+
+def is_outside(path: str, workspace: str) -> bool:
+    return os.path.isabs(path) and workspace not in ancestors(os.path.realpath(path))
 
 
 def has_git(folder: str) -> bool:
@@ -59,6 +64,19 @@ def git_folders(dot_git: str) -> list[str]:
     return [folder for folder in folders if os.path.isfile(f"{folder}/HEAD")]
 
 
+def run_by_git(folder: str, top: str) -> list[str]:
+    """Where a repository's hooks and settings lead, by a link or by `core.hooksPath`."""
+    paths = [f"{folder}/hooks", f"{folder}/config"]
+    with suppress(OSError):
+        paths += [f"{folder}/hooks/{name}" for name in os.listdir(paths[0]) if "." not in name]
+    with suppress(OSError), open(os.open(paths[1], os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+        named = re.findall(rb'(?im)^\s*hooksPath\s*=\s*"?([^"\r\n\0]+)', file.read(1 << 20) or b"")
+        paths += (os.path.join(top, os.fsdecode(each.strip())) for each in named)
+    return [
+        real for real in map(os.path.realpath, paths) if real != top and is_outside(real, folder)
+    ]
+
+
 class Fence:
     def __init__(self, plan: dict[str, Any], workspace: str, scratch: str) -> None:
         _real_folder.cache_clear()
@@ -66,6 +84,8 @@ class Fence:
         self.temporary = {scratch}
         """Where any name may be used, since nothing there is ever run by others."""
         self.rules: dict[str, str] = {}
+        self.unenforced: set[str] = set()
+        """Hidden paths that only file requests keep to."""
         self._sorted: tuple[dict[str, list[str]], dict[str, list[str]]] | None = None
         self._names = {".dshpy"} if plan["git"] else {".dshpy", ".git"}
         self._package: str = plan["package"]
@@ -78,7 +98,9 @@ class Fence:
         self.add(READ, map(_real, [root, workspace]))
         self.add(WRITE, map(_real, [scratch, *plan["writable"], *repository * plan["git"]]))
         self.add(HIDE, map(_real, plan["hidden"]))
-        self.guard([*plan["guarded"], *repository * (not plan["git"])])
+        linked = [path for folder in repository for path in run_by_git(folder, root)]
+        linked = [path for path in linked if self.access(path) == WRITE and path != workspace]
+        self.guard([*plan["guarded"], *(repository + linked) * (not plan["git"])])
 
     def guard(self, paths: list[str]) -> None:
         _real_folder.cache_clear()

@@ -9,7 +9,6 @@ from binascii import crc32
 from contextlib import suppress
 
 from .faults import Fault
-from .output import MAX_OUTPUT_BYTES
 from .text import SNIFF_BYTES, Encoding, shown
 
 TYPE_CHECKING = False
@@ -68,7 +67,6 @@ def read_lines(
         version = {"path": real, "stamp": _stamp(file)}  # first, so that a later change shows
         window: list[str] = []
         total: int | None = 0
-        room = min(room, MAX_OUTPUT_BYTES)
         with form.reader(file) as reader:
             for lines in _batches(reader):
                 start = max(offset - 1 - total, 0)

@@ -57,7 +57,9 @@ def _allow(ruleset: int, path: str, rights: int) -> None:
 
 def _readable(fence: Fence) -> set[str]:
     """Rules can only grant, so hiding a path means granting all its neighbours, level by level."""
-    on_the_way = {above for path in fence.having(HIDE) for above in ancestors(path)}
+    on_the_way = {
+        above for path in {*fence.having(HIDE)} - fence.unenforced for above in ancestors(path)
+    }
     paths = set(fence.rules)
     for folder in on_the_way:
         with suppress(OSError):

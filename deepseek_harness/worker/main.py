@@ -15,7 +15,7 @@ from .children import Child, Children, fork, spawn
 from .commands import Shell, Streams, command_line, temporary_variables
 from .family import stand_guard
 from .faults import Fault, report
-from .fence import WRITE, ancestors, has_git, lineage
+from .fence import WRITE, ancestors, has_git, is_outside, lineage
 from .memory import keep_buffers_on_the_heap
 from .output import Capture, Scratch
 from .sandbox import Sandbox, load_ahead
@@ -77,7 +77,7 @@ class Worker:
         os.chdir(workspace)
         self._workspace = workspace = os.getcwd()
         self._scratch = Scratch(workspace)
-        folders = [folder for folder in os.get_exec_path() if os.path.isabs(folder)]
+        folders = [folder for folder in os.get_exec_path() if is_outside(folder, workspace)]
         shells = (os.path.join(folder, "bash") for folder in (*folders, "/bin"))
         self._shell = next((shell for shell in shells if os.access(shell, os.X_OK)), "/bin/sh")
         place: Json = {"workspace": workspace, "folders": lineage(workspace), "shell": self._shell}
@@ -91,6 +91,9 @@ class Worker:
             stand_guard()
         os.chdir(workspace)
         request.succeed(place)
+
+    def do_is_stale(self, request: Request) -> None:
+        request.succeed(bool(self._sandbox and self._sandbox.is_stale()))
 
     def do_locate(self, request: Request, path: str) -> None:
         fence = self._sandbox and self._sandbox.fence

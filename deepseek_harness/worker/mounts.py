@@ -70,6 +70,8 @@ def protect(fence: Fence, paths: list[tuple[str, str]]) -> None:
                 mounted[above] = None
     for path, flags in _mount_points().items():
         if flags is not None and not _stays_writable(fence, path, paths):
+            # In the workspace, a hidden file must not take writes and drop them.
+            flags |= _LOCKED_FLAGS[b"nodev"] * (path in fence.exposed(HIDE))
             try:
                 call("mount", None, path, None, _REMOUNT | _BIND | _READ_ONLY | flags, None)
             except OSError as error:
@@ -95,7 +97,7 @@ def is_covered(path: str, rule: str) -> bool:
 
 
 def _is_mask(status: os.stat_result) -> bool:
-    return stat.S_IMODE(status.st_mode) == 0o111
+    return stat.S_IMODE(status.st_mode) in (0, 0o111)
 
 
 def _open(path: str) -> int:
@@ -109,7 +111,7 @@ def _place(fence: Fence, path: str, source: int, placed: set[str]) -> None:
         _make_mount_point(path, outer, stat.S_ISDIR(os.fstat(source).st_mode))
     elif rule not in (WRITE, HIDE) and fence.access(os.path.dirname(path)) != WRITE:
         return  # it is in view already, and read-only as everything is
-    _cover(path, rule, source)
+    _cover(path, rule, source, rule == HIDE and any(p.startswith(f"{path}/") for p in fence.rules))
     placed.add(path)
 
 
@@ -126,14 +128,15 @@ def _make_mount_point(path: str, top: str, is_folder: bool) -> None:
             os.close(os.open(each, os.O_CREAT | os.O_EXCL, 0o600))
 
 
-def _cover(path: str, rule: str, source: int | None = None) -> None:
+def _cover(path: str, rule: str, source: int | None = None, passable: bool = False) -> None:
     target = _open(path)
     try:
         if rule != HIDE:
             origin = target if source is None else source
             call("mount", str(origin), str(target), None, _BIND | _RECURSIVE, None)
         elif stat.S_ISDIR(os.fstat(target).st_mode):
-            mode = "755" if path == "/dev" else "111"
+            # Where nothing lies inside, refuse: git would take "no such file" for a deletion.
+            mode = "755" if path == "/dev" else "111" if passable else "000"
             call("mount", "hidden", str(target), "tmpfs", _INERT, f"mode={mode}")
         else:  # it reads as empty, which programs take better than a refusal
             call("mount", os.devnull, str(target), None, _BIND, None)

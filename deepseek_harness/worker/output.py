@@ -13,7 +13,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     import io
 
-MAX_OUTPUT_BYTES = 50_000
 MAX_SPILL_BYTES = 64 << 20
 MAX_FOLDER_BYTES = 256 << 20
 _MIN_FILE_COST = 1 << 20  # bounds the number of files, too
@@ -71,7 +70,7 @@ def _prune(folder: int) -> None:
 
 class Capture:
     def __init__(self, scratch: Scratch, room: int) -> None:
-        self._room = room = min(room, MAX_OUTPUT_BYTES)
+        self._room = room
         self._head_room = room * 3 // 10
         self._tail_room = room - self._head_room - 300  # for the note between them
         self._scratch = scratch

@@ -8,7 +8,7 @@ from importlib import import_module
 
 from .family import LINUX, stand_guard
 from .faults import Fault
-from .fence import GUARD, HIDE, WRITE, Fence, git_folders
+from .fence import GUARD, HIDE, WRITE, Fence, ancestors, git_folders, run_by_git
 from .watch import Folders, Watch
 
 TYPE_CHECKING = False
@@ -41,6 +41,7 @@ class Sandbox:
         self._sockets: HostSockets | None = None
         self._watch: Watch | None = None
         self._stores: Folders | None = None
+        self._holders: Folders | None = None
         self._snapshot: Snapshot | None = None
         self._undoes = False
         if plan["wrapped"]:
@@ -84,8 +85,12 @@ class Sandbox:
 
     def after_command(self) -> list[str]:
         notes: list[str] = []
-        if self._snapshot and (undone := self._snapshot.restore()):
-            notes.append(f"A command changed {_some(undone)}, which is protected. It was undone.")
+        if self._snapshot:
+            copies = os.path.join(self.fence.scratch, f"undone-{os.urandom(4).hex()}")
+            undone, gone = self._snapshot.restore(copies)
+            change = f"{_some(undone)} is protected, and changed while a command ran. It was undone"
+            notes += [f"{change}; what it had become is in {copies}."] * bool(undone)
+            notes += [f"A command deleted or moved the repository {_some(gone)}."] * bool(gone)
         if self._watch and (made := self._look(self._watch)):
             self._cover(self._watch)
             notes += made
@@ -95,10 +100,14 @@ class Sandbox:
         if not (new := watch.look()):
             return []
         pointers = [path for path in new if os.path.islink(path) or path.endswith("/.git")]
-        targets = [t for path in pointers for t in (os.path.realpath(path), *git_folders(path))]
+        targets = [os.path.realpath(path) for path in pointers]
+        for path in pointers:
+            for folder in git_folders(path):
+                targets += folder, *run_by_git(folder, os.path.dirname(path))
         self.fence.guard(
             [t for t in targets if self.fence.access(t) == WRITE and t not in self._roots]
         )
+        watch.look()  # so that those count as found, and are not reported
         advice = "Other programs run what such a path holds, so check it before you use it."
         return [f"A command created {_some(new)}. It is not trusted. {advice}"]
 
@@ -158,12 +167,36 @@ class Sandbox:
         self.fence.add(WRITE, ["/dev/shm"])  # multiprocessing keeps its locks there
         self._undoes = True
         self.lacks += ["guards", "metadata", "servers", *["signals"] * (abi < landlock.SCOPES)]
-        if self.fence.exposed(HIDE) and set(self.fence.exposed(HIDE)) != {"/dev"}:
-            self.lacks.append("writes")
+        # Landlock cannot hide a path in a writable folder. Absent ones are watched for instead.
+        inside = [path for path in self.fence.exposed(HIDE) if path != "/dev"]
+        if any(map(os.path.lexists, inside)):
+            self.lacks += "writes", "secrets"
+        self.fence.unenforced.update(inside)
+        home = os.path.realpath(os.path.expanduser("~"))
+        carved = {a for path in set(self.fence.having(HIDE)) - set(inside) for a in ancestors(path)}
+        self._basis = (
+            [f for f in carved if home in ancestors(f) and f not in self.fence.rules],
+            inside,
+        )
+        self._holders, self._seen = (
+            Folders([*inside, *(f"{f}/*" for f in self._basis[0])]),
+            self._survey(),
+        )
         try:
             Snapshot(self.fence.exposed(GUARD))
         except TooMuch:
             self.lacks.append("writes")
+
+    def is_stale(self) -> bool:
+        """Landlock's rules are on the very files that the user's home held when they were made."""
+        return bool(self._holders and self._holders.changed() and self._survey() != self._seen)
+
+    def _survey(self) -> set[object]:
+        found: set[object] = set(filter(os.path.lexists, self._basis[1]))
+        for folder in self._basis[0]:
+            with suppress(OSError), os.scandir(folder) as entries:
+                found.update((entry.path, entry.inode()) for entry in entries)
+        return found
 
     def _check_wrapper(self) -> None:
         """Believe a wrapper such as sandbox-exec only if it refuses a write that it should."""

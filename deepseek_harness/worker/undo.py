@@ -8,6 +8,7 @@ import stat
 from contextlib import suppress
 
 from .faults import Fault
+from .fence import ancestors
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -35,16 +36,23 @@ class Snapshot:
             if room < 0 or len(self._saved) > MAX_FILES:
                 raise TooMuch(f"{os.path.dirname(path)} holds too much to restore after a command.")
 
-    def restore(self) -> list[str]:
-        """Returns the paths that had been changed."""
+    def restore(self, keep_in: str) -> tuple[list[str], list[str]]:
+        """Returns the paths that were put back, and the repositories that are gone for good.
+
+        The change may have been the user's own, so what is displaced is copied to `keep_in`.
+        """
+        gone = [path for path, whole in self._tops if not whole and not os.path.lexists(path)]
         changed = [path for path in list(self._walk()) if path not in self._saved]
+        for path in changed:
+            _keep(path, keep_in)
         for path in changed:
             _remove(path)
         for path, state in self._saved.items():  # folders come before what is in them
-            if not _is_as(path, state):
+            if not (set(gone).intersection(ancestors(path)) or _is_as(path, state)):
                 changed.append(path)
+                _keep(path, keep_in)
                 _put_back(path, state)
-        return changed
+        return changed, gone
 
     def _walk(self) -> Iterator[str]:
         unvisited = self._tops[::-1]
@@ -86,6 +94,13 @@ def _is_as(path: str, state: State) -> bool:
         return _state(path) == state
     except OSError:
         return False
+
+
+def _keep(path: str, folder: str) -> None:
+    if os.path.isfile(path) and not os.path.islink(path):
+        with suppress(OSError):
+            os.makedirs(folder, exist_ok=True)
+            shutil.copyfile(path, os.path.join(folder, path.replace("/", "_")[-200:]))
 
 
 def _remove(path: str) -> None:

@@ -23,7 +23,8 @@ WARNING = (
 )
 PHRASE_WARNING = "Your last reply repeated one phrase without end, and was dropped. Answer briefly."
 
-_DURATION = re.compile(r"\d+(?:\.\d+)? ?m?s\b")  # as test runners print, never twice the same
+# What is never twice the same, though nothing has changed: addresses, our files, a test run's time.
+_NAMES, _DURATION = r"0x[0-9a-f]{6,16}|dshpy-output/\w+", r"\d{1,9}(?:\.\d+)? ?m?s\b"
 _REMARKS = ("description", "justification")
 
 
@@ -72,7 +73,9 @@ def _last_outcomes(messages: Sequence[Message]) -> set[int]:
         if message.role == "assistant":
             pairs = [(_essence(call), results.get(call.id)) for call in message.calls]
             return set(map(hash, pairs or [message.text]))
-        results[message.call_id] = _DURATION.sub("", message.text[-200:]) + message.text[:-200]
+        text = message.text
+        text = re.sub(_NAMES, "", text) if "0x" in text or "dshpy-output" in text else text
+        results[message.call_id] = re.sub(_DURATION, "", text[-200:]) + text[:-200]
     return set()
 
 

@@ -11,7 +11,7 @@ from .shell import Part, Unparsable, Word, split
 
 _WRAPPERS = frozenset(
     (
-        "builtin busybox command doas env exec find flock ionice nice nohup setsid stdbuf sudo "
+        "builtin busybox command doas env exec flock ionice nice nohup setsid stdbuf sudo "
         "time timeout watch xargs"
     ).split()
 )
@@ -27,13 +27,42 @@ _GIT_TRANSFERS = frozenset(("fetch", "pull", "push"))
 def invocations(parts: Sequence[Part], depth: int = 0) -> Iterator[list[Word]]:
     """Every list of words that may be run, programs by their bare name. Raises Unparsable."""
     for words, _ in parts:
-        wrapped = bool(words) and os.path.basename(words[0].text) in _WRAPPERS
-        # Which word a wrapper runs depends on its options, so any of them may be the one.
-        for start in range(min(len(words), 50 if wrapped else 1)):
-            name, rest = os.path.basename(words[start].text), words[start + 1 :]
-            yield [Word(name, words[start].dynamic), *rest]
-            if (script := _script(name, rest)) is not None:
-                yield from invocations(split(script, depth + 1), depth + 1)
+        yield from _runs(words, depth) if words else ()
+
+
+def _runs(words: list[Word], depth: int) -> Iterator[list[Word]]:
+    if depth > 20:
+        raise Unparsable("it is nested too deeply")
+    name, rest = os.path.basename(words[0].text), words[1:]
+    yield [Word(name, words[0].dynamic), *rest]
+    if (script := _script(name, rest)) is not None:
+        yield from invocations(split(script, depth + 1), depth + 1)
+    for start in _wrapped(name, rest):
+        yield from _runs(rest[start:], depth + 4)
+
+
+def _wrapped(program: str, arguments: list[Word]) -> list[int]:
+    """Where, among its arguments, the command that this program runs may begin."""
+    texts = [word.text for word in arguments]
+    if program == "find":
+        return [
+            n
+            for n in range(1, len(texts))
+            if texts[n - 1] in ("-exec", "-execdir", "-ok", "-okdir")
+        ]
+    if program not in _WRAPPERS or (program == "command" and texts[:1] in (["-v"], ["-V"])):
+        return []
+    starts: list[int] = []
+    operands = 2 if program in ("flock", "timeout") else 1
+    for place, text in enumerate(texts):
+        if text.startswith("-") or "=" in text:
+            continue
+        after_option = place > 0 and texts[place - 1].startswith("-")  # so maybe its value
+        operands -= not after_option
+        starts += [place] * (not arguments[place].dynamic or not operands)
+        if not operands:
+            break
+    return starts
 
 
 def _script(program: str, arguments: list[Word]) -> str | None:
@@ -44,6 +73,8 @@ def _script(program: str, arguments: list[Word]) -> str | None:
         operands = [word for word in arguments if not word.text.startswith("-")]
         if operands and not any(re.fullmatch(r"-\w*c\w*", word.text) for word in arguments):
             return None  # a script in a file, which is a program like any other
+        if [word.text for word in arguments] in (["--version"], ["--help"]):
+            return None
         if not operands:
             raise Unparsable("a shell reads its commands from its input")
         code = operands

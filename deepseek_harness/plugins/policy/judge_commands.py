@@ -28,7 +28,10 @@ async def judge_command(call: Call, intent: Intent, rules: RuleSet, world: World
     wanted = frozenset([await _right(call, each, world) for each in intent.wants]) - {READ_ONLY}
     parts, doubt = _check_command(command, rules)
     moved = call.arguments.get("workdir", ".") not in ("", ".", place.workspace)
-    plain = plain_needs(parts or ()) if place.repository and not moved else NO_RIGHTS
+    plain = NO_RIGHTS if moved else plain_needs(parts or ())
+    if plain and not place.repository:  # unless one was made since the worker started
+        dot_git = await world.locate(call.agent, ".git")
+        plain = plain if dot_git.existing == dot_git.path else plain - {GIT}
     implied = plain | {UNCONFINED} if "writes" in place.lacks else plain
     rights = _beyond(place, wanted | implied)
 

@@ -79,7 +79,10 @@ class Rule(NamedTuple):
         """
         patterns = [pattern for pattern in self.words if pattern != "*"]
         for place, word in enumerate(words):
-            if not patterns or (word.dynamic and possibly):
+            is_value = place > 1 and words[place - 1].text.startswith("-")
+            if not patterns or (
+                word.dynamic and possibly and not (is_value and self._is_subcommand(patterns))
+            ):
                 return True
             if fnmatchcase(word.text, patterns[0] if place else os.path.basename(patterns[0])):
                 del patterns[0]

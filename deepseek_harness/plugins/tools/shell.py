@@ -13,10 +13,11 @@ from .checks import at_least
 inject = (TOOLS, WORLD)
 
 _ALIASES = {"cmd": "command", "script": "command", "cwd": "workdir"}
-_REFUSED = re.compile(
-    "Read-only file system|Permission denied|not permitted|resource busy|EROFS|EACCES"
+_REFUSED = "Read-only file system|Permission denied|not permitted|resource busy|EROFS|EACCES"
+_UNAUTHENTICATED = (
+    "could not read Username|publickey|Host key verification|Authentication failed|E401"
 )
-_OFFLINE = re.compile(
+_OFFLINE = (
     "Network is unreachable|Connection refused|ould not resolve|n't connect to|name resolution"
     "|service not known|EAI_AGAIN|ENOTFOUND|ENETUNREACH|ECONNREFUSED|socket: Operation not"
 )
@@ -85,14 +86,18 @@ def _intent(call: Call) -> Intent:
 def _hints(output: str, rights: Rights) -> list[str]:
     """Programs report the sandbox's refusals in their own words, which do not say how to ask."""
     retry = "If this is needed, call again with a justification and sandbox_permissions set to"
-    refused = [line for line in output[-4000:].split("\n") if _REFUSED.search(line)]
+    refused = re.findall(rf"(?m)^.*?(?:{_REFUSED})", output[-4000:])
     hints: list[str] = []
     if GIT not in rights and any(".git/" in line for line in refused):
         hints.append(f"The sandbox keeps .git read-only. {retry} git.")
     elif refused:
         cause = "The sandbox may be the cause: it limits writes and hides credentials"
         hints.append(f"{cause}. {retry} the path to write, or else {FULL_ACCESS}.")
-    if NETWORK not in rights and _OFFLINE.search(output[-4000:]):
+    if refused and re.search("unable to (unlink|create file)", output):
+        hints.append("Git could not update those files, so they do not match HEAD. Tell the user.")
+    if NETWORK in rights and re.search(_UNAUTHENTICATED, output[-4000:]):
+        hints.append(f"The sandbox hides the user's credentials. {retry} {FULL_ACCESS}.")
+    if NETWORK not in rights and re.search(_OFFLINE, output[-4000:]):
         hints.append(f"The sandbox has no network. {retry} network.")
     return hints
 

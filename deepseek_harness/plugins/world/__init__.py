@@ -1,5 +1,6 @@
 """Provides `world` on this machine, through confined worker processes."""
 
+import os
 from functools import partial
 
 from ...core.errors import ConfigError
@@ -23,6 +24,9 @@ inject = (HOME, PERMISSIONS, POLICY, SECRETS, SOURCES)
 def apply(ctx: Context, config: Config) -> None:
     if config.writable and not ctx.get(POLICY).grants("/"):
         raise ConfigError(f"`writable` is forbidden by {ctx.get(POLICY).origin}")
+    for path in map(os.path.expanduser, config.writable):
+        if os.path.isabs(path) and not os.path.lexists(path) and not path.startswith("/dev/"):
+            os.makedirs(path)  # only what exists can be opened to commands
     secrets = ctx.get(SECRETS)
     pool = Pool(ctx, partial(make_plan, config, ctx.get(HOME), ctx.get(SOURCES)))
     ctx.on(MODE_CHANGED, pool.follow_modes)

@@ -33,6 +33,10 @@ class Config:
     max_landlock_abi: int = 1000
 
     def __post_init__(self) -> None:
+        if patterns := [
+            path for path in (*self.hide, *self.writable) if "*" in path or "?" in path
+        ]:
+            raise ValueError(f"hide and writable take paths, not patterns such as {patterns[0]}")
         if unknown := set(self.reveal) - set(CREDENTIAL_STORES):
             raise ValueError(
                 f"reveal: {min(unknown)} is not on the list, which spells it like ~/.npmrc"

@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection
 
 from ...core.secrets import Secrets
+from ...worker.fence import is_outside
 
 _SECRET_NAME = re.compile(
     r"SECRET|PASSW|PASSPHRASE|CREDENTIAL|TOKEN(?!IZ)|COOKIE|WEBHOOK|AUTHORIZATION|CONNECTION_?STR"
@@ -44,3 +45,23 @@ def command_environment(secrets: Secrets, passed: Collection[str]) -> dict[str, 
         if not secrets.is_key(value)
     }
     return kept | _UNATTENDED
+
+
+def hook_environment(
+    usual: dict[str, str], command: str, workspace: str, confined: bool
+) -> dict[str, str]:
+    """Outside the sandbox, a hook must not find programs or modules that the model can plant."""
+    # Bytecode beside a workspace's hooks would count as a change, and end the trust in them.
+    own = {
+        "CLAUDE_PROJECT_DIR": workspace,
+        "DSHPY_PROJECT_DIR": workspace,
+        "PYTHONDONTWRITEBYTECODE": "1",
+    }
+    if not confined:
+        for name in usual.keys() & {"PATH", "PYTHONPATH"}:
+            own[name] = ":".join(
+                each for each in usual[name].split(":") if is_outside(each, workspace)
+            )
+        if re.search(r"python[\d.]*( +-\w+)* +(-\w*[cm]|-? *<<|-( |$))", command):
+            own["PYTHONSAFEPATH"] = "1"
+    return usual | own

@@ -26,6 +26,10 @@ class Link(asyncio.Protocol):
     def alive(self) -> bool:
         return self._ending is None
 
+    @property
+    def idle(self) -> bool:
+        return not self._waiting
+
     async def connect(self) -> None:
         loop = asyncio.get_running_loop()
         self._transport, _ = await loop.create_connection(lambda: self, sock=self._worker.channel)

@@ -31,15 +31,20 @@ def make_plan(
     user = os.getuid()
     package = (__package__ or "").rsplit(".", 2)[0]
     on_path = [path for path in map(os.path.abspath, sys.path) if path.startswith(f"{workspace}/")]
+    # A script's own folder comes first on its path.
+    on_path += (
+        os.path.dirname(p) for p in sources if p.startswith(f"{workspace}/") and p.endswith(".py")
+    )
+    shadows = {
+        workspace: tuple(_EARLY_MODULES),
+        **dict.fromkeys(on_path, tuple(sys.stdlib_module_names)),
+    }
     return {
         "writable": writable,
         "hidden": [home, *stores, f"/run/user/{user}", "/run/secrets", *config.hide],
         "guarded": [*_own_files(package), *sources, *(f"~/{name}" for name in _START_UP_FILES)],
         "package": package.rpartition(".")[2].lower(),
-        "shadows": {
-            **dict.fromkeys(on_path, tuple(sys.stdlib_module_names)),
-            workspace: _EARLY_MODULES,
-        },
+        "shadows": shadows,
         "git": GIT in rights,
         "network": NETWORK in rights,
         "namespaces": config.namespaces,

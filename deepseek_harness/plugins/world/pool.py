@@ -26,6 +26,14 @@ class Worker(NamedTuple):
     place: Place
 
 
+async def _is_good(worker: Worker) -> bool:
+    """Without namespaces a worker's rules go stale, and it has no background process to lose."""
+    if worker.link.alive and worker.link.idle and "guards" in worker.place.lacks:
+        with suppress(WorldError):
+            return not (await worker.link.call("", "is_stale", {}))[0] or not worker.link.idle
+    return worker.link.alive
+
+
 class _Station:
     def __init__(self) -> None:
         self.agents: dict[Agent, Effect] = {}
@@ -50,10 +58,11 @@ class Pool:
                 partial(self._leave, agent, key)
             )
             self._stations[key] = station
-        if station.worker and station.worker.link.alive:
-            return station.worker
+        worker = station.worker
+        if worker and worker.link.alive and "guards" not in worker.place.lacks:
+            return worker
         async with station.starting:
-            if not (station.worker and station.worker.link.alive):
+            if not (station.worker and await _is_good(station.worker)):
                 if station.worker:
                     await station.worker.link.close()
                 station.worker = await self._start(*key, NO_RIGHTS)

@@ -1,6 +1,5 @@
 """Asks policy about each operation, and has the right worker carry it out."""
 
-import shlex
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import asynccontextmanager
 from itertools import accumulate, pairwise
@@ -32,12 +31,13 @@ from ...core.world import (
 )
 from ...kernel import log
 from ...schema import Json, SchemaError, shape_of
-from ...worker.output import MAX_OUTPUT_BYTES
+from .environment import hook_environment
 from .pool import Pool, Worker
 
 T = TypeVar("T")
 
 SEARCH_SECONDS = 25
+MAX_OUTPUT, MAX_HOOK_OUTPUT = 50_000, 8 << 20
 
 
 class WorkerWorld:
@@ -110,16 +110,19 @@ class WorkerWorld:
         async with self._worker(agent, rights - {UNCONFINED}) as worker:
             if UNCONFINED not in rights:
                 _require_confinement(worker)
-            return await self._run(worker, agent, command, folder, timeout)
+            setting = {"path": folder, "environment": self._environment(), "room": _room(agent)}
+            return await self._run(worker, agent, command, setting, timeout)
 
     async def run_hook(
         self, agent: Agent, command: str, given: bytes, *, timeout: float, confined: bool
     ) -> Exit:
         worker = await self._pool.reach(agent, None if confined else FULL_ACCESS)
         _require_confinement(worker)
-        folder = shlex.quote(worker.place.workspace)
-        command = f"export CLAUDE_PROJECT_DIR={folder} DSHPY_PROJECT_DIR={folder}; {command}"
-        return await self._run(worker, agent, command, ".", timeout, given)
+        environment = hook_environment(
+            self._environment(), command, worker.place.workspace, confined
+        )
+        setting = {"path": ".", "environment": environment, "room": MAX_HOOK_OUTPUT}
+        return await self._run(worker, agent, command, setting, timeout, given)
 
     async def snapshot(self, agent: Agent, previous: bytes, also: Sequence[str] | None) -> Snapshot:
         worker = await self._confined(agent)
@@ -191,16 +194,11 @@ class WorkerWorld:
         worker: Worker,
         agent: Agent,
         command: str,
-        folder: str,
+        setting: Json,
         timeout: float,
         given: bytes = b"",
     ) -> Exit:
-        setting = {"path": folder, "timeout": timeout, "environment": self._environment()}
-        arguments = {
-            "command": command,
-            "room": MAX_OUTPUT_BYTES if given else _room(agent),
-            **setting,
-        }
+        arguments = {"command": command, "timeout": timeout, **setting}
         ended, _ = await _call(worker, agent, "run", arguments, Exit, given, timeout + 60)
         for note in ended.notes:
             agent.session.append("sandbox/report", {"message": note})
@@ -237,12 +235,15 @@ async def _call(
 
 
 def _room(agent: Agent) -> int:
-    return agent.result_limit - 500  # for the notes that a tool adds
+    return min(agent.result_limit - 500, MAX_OUTPUT)  # for the notes that a tool adds
 
 
 def _require_confinement(worker: Worker) -> None:
     if "writes" in worker.place.lacks:
-        raise WorldError("sandbox", "Commands cannot be confined here, and this was not approved.")
+        raise WorldError(
+            "sandbox",
+            " ".join(["Running this unconfined was not approved.", *worker.place.gaps[:2]]),
+        )
 
 
 async def _permit(act: FileAccess | Spawn) -> None:
