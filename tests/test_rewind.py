@@ -8,8 +8,8 @@ import signal
 import pytest
 from support import FULL_ACCESS, bash, finish, person, until, wait_until
 
-from deepseek_harness.core.archive import REWINDER
 from deepseek_harness.core.commands import COMMANDS
+from deepseek_harness.core.revisit import REWINDER
 from deepseek_harness.testing import ModelServer, call, say
 
 READ = call("read", file_path="a.txt")

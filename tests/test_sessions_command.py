@@ -8,9 +8,9 @@ from html.parser import HTMLParser
 import pytest
 from support import bash, plugin
 
-from deepseek_harness.core.archive import FINDER
 from deepseek_harness.core.llm import STREAM
 from deepseek_harness.core.prompt import PROMPT
+from deepseek_harness.core.revisit import FINDER
 from deepseek_harness.core.steps import REQUEST
 from deepseek_harness.testing import ModelServer, call, running, say
 

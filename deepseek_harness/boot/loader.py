@@ -53,7 +53,8 @@ class Runtime:
         for row in wanted:
             policy.check_plugin(row.plugin)
         for layer in (each for each in (*layers, pinned) if os.path.isfile(each.origin)):
-            self._sources += os.path.abspath(layer.origin), *programs_named(layer, self._workspace)
+            paths = {os.path.abspath(layer.origin), *programs_named(layer, self._workspace)}
+            self._sources += paths.difference(self._sources)
         plugins = [_import(row) for row in wanted]
         configs = [_configure(row, plugin) for row, plugin in zip(wanted, plugins, strict=True)]
         for row, plugin, config in zip(wanted, plugins, configs, strict=True):

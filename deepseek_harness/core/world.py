@@ -123,6 +123,10 @@ class World(Protocol):
 
     async def describe(self, agent: Agent) -> Place: ...
 
+    async def warm(self, workspace: str) -> None:
+        """Begin to get ready for an agent there, without waiting for it."""
+        ...
+
     async def inspect(self, workspace: str, mode: Mode) -> Place:
         """What an agent there would get."""
         ...

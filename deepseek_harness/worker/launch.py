@@ -70,6 +70,7 @@ class Launched:
     def __init__(self, python: str | None = None, wrapper: tuple[str, ...] = ()) -> None:
         """Another `python` than ours is sent source, since it cannot read our bytecode."""
         self.channel, theirs = socket.socketpair()
+        self.channel.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 20)  # never to wait below
         with theirs:
             self.process = subprocess.Popen(
                 [*wrapper, python or sys.executable, "-I", "-S", "-W", "ignore", "-c", _BOOTSTRAP],

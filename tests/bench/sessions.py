@@ -85,9 +85,8 @@ def many_sessions(desk, count):
             '"id":"s"', f'"id":{json.dumps(str(n))}'
         )
         (log.parent / f"{n}.jsonl").write_text(text)
-    print(
-        f"| first search, which builds the index | {milliseconds(desk, 'sessions', 'search', 'a', rounds=1):.0f} |"
-    )
+    building = milliseconds(desk, "sessions", "search", "a", rounds=1)
+    print(f"| first search, which builds the index | {building:.0f} |")
     for command in (
         "--version",
         "sessions list",

@@ -6,7 +6,7 @@ import sys
 from functools import partial
 
 from ...core.agents import AGENTS
-from ...core.archive import REWINDER, Rewinding
+from ...core.revisit import REWINDER, Rewinding
 from ...core.sessions import SESSIONS
 from ...kernel import Context
 from .output import Output

@@ -9,10 +9,11 @@ from collections.abc import Sequence
 from itertools import chain
 
 from ...boot import Row, standard_layers
-from ...core.archive import FINDER, fork
+from ...core.archive import fork
 from ...core.errors import ConfigError
 from ...core.events import header_in
 from ...core.home import default_home
+from ...core.revisit import FINDER
 from ...core.sessions import SESSIONS
 from ...kernel import Context
 from ...schema import Json

@@ -11,13 +11,14 @@ from ...core.errors import ConfigError
 from ...core.home import default_home
 from ...core.llm import LLM
 from ...core.secrets import SECRETS
-from ...core.world import SPARE_WORKERS
+from ...core.world import SPARE_WORKERS, WORLD
 from ...schema import Json, is_array
 from ...worker.launch import Launched
 from ...worker.memory import keep_buffers_on_the_heap
 
 FLAGS = "the command line"
 DEFAULT_MODEL = "deepseek-flash"
+_FIRST = ("secrets", "permissions", "world")
 _CHOICE = ("provider", "model")
 _TUNING = ("api_key_env", "connect_timeout", "request_timeout", "context_window")
 
@@ -32,6 +33,13 @@ async def started(
 ) -> AsyncGenerator[Runtime]:
     async with Runtime(home, workspace) as runtime:
         runtime.ctx.provide(SPARE_WORKERS, spares)
+        rows = compose(layers)
+        if spares and all(
+            rows[n].plugin.startswith("builtin.") and not rows[n].disabled for n in _FIRST
+        ):
+            await runtime.load(layers, lambda row: row.id in _FIRST)
+            if world := runtime.ctx.find(WORLD):
+                await world.warm(workspace)  # it confines itself while the other rows load
         await runtime.load(layers, needed)
         gc.freeze()
         gc.enable()

@@ -3,8 +3,8 @@
 import os
 
 from ...core.agents import ENDING, Agent
-from ...core.archive import REWINDER, Rewinding
 from ...core.home import HOME
+from ...core.revisit import REWINDER, Rewinding
 from ...core.sessions import SESSIONS
 from ...core.world import FILE, PROCESS, WORLD
 from ...kernel import Context

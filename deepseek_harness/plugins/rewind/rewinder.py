@@ -4,11 +4,12 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from ...core.agents import Agent
-from ...core.archive import FileStep, Rewinding, events_of
+from ...core.archive import events_of
 from ...core.errors import ConfigError
 from ...core.events import Event, Lines
 from ...core.history import History, edit
 from ...core.messages import Message, user_message
+from ...core.revisit import FileStep, Rewinding
 from ...core.sessions import Sessions
 from ...core.world import World, WorldError
 from ...schema import SchemaError, shape_of

@@ -4,8 +4,8 @@ import asyncio
 import os
 from collections.abc import Sequence
 
-from ...core.archive import FINDER
 from ...core.home import HOME
+from ...core.revisit import FINDER
 from ...core.sessions import SESSIONS, Sessions
 from ...kernel import Context
 from ...schema import Json

@@ -10,6 +10,7 @@ from itertools import chain
 from ...core.archive import Ledger, events_of
 from ...core.errors import ConfigError, HarnessError
 from ...core.events import Event, header_in
+from ...core.home import for_owner
 from ...core.secrets import valid_text
 from ...core.sessions import Sessions
 from ...schema import Json
@@ -25,7 +26,7 @@ PRAGMA user_version = {_VERSION};
 COMMIT;
 """
 # These scripts have no spaces, so each character is a token, and a word is a phrase of them.
-_UNSPACED = re.compile("[\u2e80-\u9fff\uac00-\ud7af\uf900-\ufaff\U00020000-\U0003ffff]+")
+_UNSPACED = "[\u2e80-\u9fff\uac00-\ud7af\uf900-\ufaff\U00020000-\U0003ffff]+"
 _GAP = "\x1f"
 _MAX_TEXT = 200_000_000  # characters of one session; SQLite refuses a value of over 1 GB
 
@@ -34,30 +35,31 @@ def find(
     path: str, store: Sessions, words: str | None, workspace: str | None, limit: int
 ) -> list[Json]:
     """Sessions with all of `words`, or with None all sessions."""
-    query = None if words is None else _query(words)
-    for place in (path, path):
+    phrases = [] if words is None else _phrases(words)
+    for _ in range(2):  # the second time, with a new file
         try:
-            os.close(os.open(place, os.O_CREAT | os.O_RDWR, 0o600))
-            return _find(place, store, query, workspace, limit)
+            os.close(for_owner(path, os.O_CREAT | os.O_RDWR))
+            return _find(path, store, phrases, workspace, limit)
         except (sqlite3.Error, ValueError) as error:
             if "locked" in str(error):
                 break
             with suppress(OSError):
-                os.unlink(place)
+                os.unlink(path)
         except OSError:
             break
-    return _find(":memory:", store, query, workspace, limit)  # slow, and right
+    return _find(":memory:", store, phrases, workspace, limit)  # slow, and right
 
 
 def _find(
-    place: str, store: Sessions, query: str | None, workspace: str | None, limit: int
+    place: str, store: Sessions, phrases: list[str], workspace: str | None, limit: int
 ) -> list[Json]:
     with closing(sqlite3.connect(place, timeout=30)) as db:
         if (version := db.execute("PRAGMA user_version").fetchone()[0]) == 0:
             db.executescript(_SCHEMA)
         elif version != _VERSION:
             raise sqlite3.DatabaseError("another version")
-        _refresh(db, store, with_text=query is not None)
+        _refresh(db, store, with_text=bool(phrases))
+        query = _query(phrases)
         matching = "rowid IN (SELECT rowid FROM texts WHERE texts MATCH :query)" if query else "1"
         rows = db.execute(
             f"SELECT rowid, facts FROM sessions WHERE {matching}"
@@ -65,7 +67,7 @@ def _find(
             " ORDER BY changed DESC LIMIT :limit",
             {"query": query, "workspace": workspace and valid_text(workspace), "limit": limit},
         ).fetchall()
-        return [json.loads(facts) | _excerpt(db, query, row) for row, facts in rows]
+        return [json.loads(facts) | _excerpt(db, phrases, row) for row, facts in rows]
 
 
 def _refresh(db: sqlite3.Connection, store: Sessions, with_text: bool) -> None:
@@ -136,22 +138,28 @@ def _readable(block: Json) -> str:
 
 def _spaced(text: str) -> str:
     text = valid_text(text).replace("\0", " ")
-    return _UNSPACED.sub(lambda run: f"{_GAP}{_GAP.join(run[0])}{_GAP}", text)
-
-
-def _query(words: str) -> str:
-    """Each word, or quoted phrase, must begin a word of the text. Nothing is query syntax."""
-    phrases = ["".join(parts) for parts in re.findall(r'"([^"]*)"|([^\s"]+)', words)]
-    if not (terms := [f'"{_spaced(p)}"*' for p in phrases if re.search(r"[^\W_]", p)]):
-        raise ConfigError("Give a word to search for.")
-    return " ".join(terms)
-
-
-def _excerpt(db: sqlite3.Connection, query: str | None, row: int) -> Json:
-    if query is None:
-        return {}
-    statement = (
-        "SELECT snippet(texts, 0, '', '', '…', 16) FROM texts WHERE texts MATCH ? AND rowid = ?"
+    return (
+        text
+        if text.isascii()
+        else re.sub(_UNSPACED, lambda run: f"{_GAP}{_GAP.join(run[0])}{_GAP}", text)
     )
-    text: str = db.execute(statement, (query, row)).fetchone()[0]
-    return {"excerpt": " ".join(text.replace(_GAP, "").split())[:300]}
+
+
+def _phrases(words: str) -> list[str]:
+    phrases = ["".join(parts) for parts in re.findall(r'"([^"]*)"|([^\s"]+)', words)]
+    if not (phrases := [_spaced(each) for each in phrases if re.search(r"[^\W_]", each)]):
+        raise ConfigError("Give a word to search for.")
+    return phrases
+
+
+def _query(phrases: list[str]) -> str:
+    """Each must begin a word of the text. Nothing in them is query syntax."""
+    return " ".join(f'"{each}"' + "*" * (not each.endswith(_GAP)) for each in phrases)
+
+
+def _excerpt(db: sqlite3.Connection, phrases: list[str], row: int) -> Json:
+    if not phrases:
+        return {}
+    around = "substr(text, max(instr(lower(text), lower(?)) - 50, 1), 200)"
+    found = db.execute(f"SELECT {around} FROM texts WHERE rowid = ?", (phrases[0].strip(_GAP), row))
+    return {"excerpt": " ".join(found.fetchone()[0].replace(_GAP, "").split())}

@@ -2,9 +2,9 @@
 
 import os
 import re
-import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from stat import S_ISREG
 
 from ...core.errors import ConfigError, StorageError
 from ...core.home import HOME, for_owner, make_private, workspace_key
@@ -70,10 +70,15 @@ class Store:
                 with suppress(FileNotFoundError):
                     os.unlink(each)
             if not _stamps_in(folder := os.path.dirname(path)):  # nothing can rewind them now
+                import shutil
+
                 shutil.rmtree(os.path.join(self._home, "files", os.path.basename(folder)), True)
 
     def stamps(self) -> dict[str, tuple[int, int]]:
-        return {name: stamp for f in self._folders() for name, stamp in _stamps_in(f).items()}
+        stamps: dict[str, tuple[int, int]] = {}
+        for folder in self._folders():
+            stamps |= _stamps_in(folder)
+        return stamps
 
     def _folders(self) -> list[str]:
         with reporting("list", self._root), suppress(FileNotFoundError):
@@ -100,12 +105,18 @@ class Store:
 def _stamps_in(folder: str) -> dict[str, tuple[int, int]]:
     """A folder or a file that cannot be read hides no other."""
     stamps: dict[str, tuple[int, int]] = {}
-    with suppress(OSError), os.scandir(folder) as entries:
-        for entry in entries:
-            if entry.name.endswith(_ENDING) and entry.is_file():
+    with suppress(OSError):
+        descriptor = os.open(
+            folder, os.O_RDONLY | os.O_DIRECTORY
+        )  # spares each stat the whole path
+        try:
+            for name in os.listdir(descriptor):
                 try:
-                    status = entry.stat()
+                    status = os.stat(name, dir_fd=descriptor)
                 except OSError:
                     continue
-                stamps[entry.name[: -len(_ENDING)]] = status.st_mtime_ns, status.st_size
+                if name.endswith(_ENDING) and S_ISREG(status.st_mode):
+                    stamps[name[: -len(_ENDING)]] = status.st_mtime_ns, status.st_size
+        finally:
+            os.close(descriptor)
     return stamps

@@ -68,6 +68,26 @@ class Pool:
                 station.worker = await self._start(*key, NO_RIGHTS)
             return station.worker
 
+    async def warm(self, workspace: str) -> None:
+        """Returns as soon as a worker has been asked to confine itself."""
+        key: tuple[str, Mode] = workspace, self._ctx.get(PERMISSIONS).default
+        asked = asyncio.Event()
+        station = self._stations.setdefault(key, _Station())
+
+        async def start() -> None:
+            try:
+                async with station.starting:
+                    with suppress(WorldError):  # an agent will meet it again, and report it
+                        station.worker = station.worker or await self._start(
+                            *key, NO_RIGHTS, asked.set
+                        )
+            finally:
+                asked.set()
+
+        self._ctx.effect(lambda: station.worker and station.worker.link.close())
+        self._ctx.spawn(start())
+        await asked.wait()
+
     @asynccontextmanager
     async def once(self, workspace: str, mode: Mode, rights: Rights) -> AsyncGenerator[Worker]:
         """A worker for one operation, so that neither its rights nor its processes outlast it."""
@@ -84,13 +104,17 @@ class Pool:
                 if MODES.index(self.mode(agent)) < MODES.index(mode):
                     await membership.dispose()
 
-    async def _start(self, workspace: str, mode: Mode, rights: Rights) -> Worker:
+    async def _start(
+        self, workspace: str, mode: Mode, rights: Rights, asking: Callable[[], None] | None = None
+    ) -> Worker:
         plan = self._planner(workspace, mode, rights)
         if plan and self._namespaces_fail:
             plan["namespaces"] = False
         link = Link(self._launch(plan, workspace))
         try:
             await link.connect()
+            if asking:
+                asking()
             place, _ = await link.call("", "open", {"workspace": workspace, "plan": plan})
             return Worker(link, shape_of(Place).check(place, "")._replace(mode=mode))
         except BaseException as error:

@@ -56,6 +56,9 @@ class WorkerWorld:
     async def describe(self, agent: Agent) -> Place:
         return (await self._pool.reach(agent)).place
 
+    async def warm(self, workspace: str) -> None:
+        await self._pool.warm(workspace)
+
     async def inspect(self, workspace: str, mode: Mode) -> Place:
         async with self._pool.once(workspace, mode, NO_RIGHTS) as worker:
             return worker.place
