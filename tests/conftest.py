@@ -10,6 +10,8 @@ import peers
 import pytest
 from support import Desk
 
+PROXY_VARIABLES = [name for name in os.environ if name.lower().endswith("_proxy")]
+
 
 def pytest_addoption(parser):
     parser.addoption("--share", default="0/1", metavar="I/N", help="run every Nth test, from I")
@@ -42,7 +44,7 @@ def desk(monkeypatch):
     # Not under /tmp, which the sandbox replaces with a folder that commands may write.
     root = Path(tempfile.mkdtemp(prefix="dshpy-test-", dir="/var/tmp")).resolve()
     made = Desk(root)
-    for name in ("DEEPSEEK_API_KEY", "DEEPSEEK_BASE_URL"):
+    for name in ("DEEPSEEK_API_KEY", "DEEPSEEK_BASE_URL", *PROXY_VARIABLES):
         monkeypatch.delenv(name, raising=False)
     for name, value in made.places.items():
         monkeypatch.setenv(name, value)

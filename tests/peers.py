@@ -9,11 +9,13 @@ from pathlib import Path
 FOLDER = Path(os.environ.get("DSHPY_PEERS") or Path.home() / ".cache/dshpy-test-peers")
 DEBIAN = {"git": "git", "openssl": "openssl", "gcc": "gcc", "make": "make", "npm": "npm"}
 DEBIAN |= {"setpriv": "util-linux", "/usr/bin/python3": "python3"}
+DEBIAN |= {"tinyproxy": "tinyproxy-bin", "/usr/sbin/nginx": "nginx-light"}
 CONDA = {"python3.9": "python=3.9", "llama-server": "llama.cpp=9222=cpu*"}
+CONDA |= {"python3.14": "python=3.14", "ollama": "ollama=0.24.0=cpu*"}
 MODEL = "smol360.gguf"
 
-STANDARD = [*DEBIAN, "python3.9"]
-REAL_MODEL = ["llama-server", MODEL]
+STANDARD = [*DEBIAN, "python3.9", "python3.14"]
+REAL_MODEL = ["llama-server", "ollama", MODEL]
 
 
 def find(name):

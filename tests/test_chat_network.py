@@ -12,7 +12,7 @@ from support import KEY, NO_RETRY, QUICK_RETRY, after, until
 
 from deepseek_harness.core.agents import AGENTS
 from deepseek_harness.core.errors import ConfigError
-from deepseek_harness.plugins.models.chat import Config
+from deepseek_harness.plugins.models.server import Config
 from deepseek_harness.testing import HOLD, ModelServer, Reply, call, record, refuse, running, say
 
 URL = "http://127.0.0.1:9/v1"

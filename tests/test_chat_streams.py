@@ -1,20 +1,15 @@
 """What the chat/completions adapter sends, and what it makes of each kind of stream."""
 
-import json
-import random
-from pathlib import Path
+from itertools import pairwise
 
 import pytest
-from support import NO_RETRY, pieces_of
+from support import NO_RETRY, QUICK_RETRY
 
-from deepseek_harness.core.messages import Reasoning, Text, ToolCall
-from deepseek_harness.core.stream import Assembler, Usage
+from deepseek_harness.core.stream import Usage
 from deepseek_harness.core.tools import TOOLS
-from deepseek_harness.plugins.models.chat.records import RecordReader
+from deepseek_harness.plugins.models.server.reading import DEVIATIONS
 from deepseek_harness.testing import DONE, HOLD, Reply, call, record, say
-from deepseek_harness.wire.sse import SSEParser
 
-CAPTURES = Path(__file__).parent / "fixtures/captures"
 HELLO, STOP, CALLED = record({"content": "hello"}), record({}, "stop"), record({}, "tool_calls")
 
 
@@ -126,7 +121,6 @@ FAILURES = {
     "in the middle of the answer": Reply([HELLO, STOP], hang_up=True),
     "contradict": Reply([part(0, "1", "bash", "{"), part(0, "2", None, "}"), CALLED, DONE]),
     "contradict each other": Reply([TOUCH, part(0, None, "read", ""), CALLED, DONE]),
-    "finishes twice": Reply([TOUCH, CALLED, STOP, DONE]),
     "content came after": Reply([HELLO, STOP, HELLO, DONE]),
     "came after the finish": Reply([HELLO, STOP, TOUCH, DONE]),
     "more than one choice": Reply([HELLO.replace(b'"index": 0', b'"index": 1'), STOP, DONE]),
@@ -136,9 +130,7 @@ FAILURES = {
     "not one JSON value": Reply([b"data: {},{}\n\n", HELLO, STOP, DONE]),
     "unexpected shape": Reply([b"data: [1]\n\n", HELLO, STOP, DONE]),
     "an unexpected shape": Reply([record({"content": 5}), STOP, DONE]),
-    "text/html, not an event stream: <h1>Blocked": Reply(
-        [b"<h1>Blocked</h1>"], headers={"Content-Type": "text/html"}
-    ),
+    "text/plain, not an event stream: Hi": Reply([b"Hi"], headers={"Content-Type": "text/plain"}),
 }
 OTHER_FAILURES = {
     "mid-reply: boom": ("provider_error", [HELLO, record(error={"message": "boom"}), DONE]),
@@ -176,33 +168,131 @@ async def test_halves_of_a_character_are_joined_and_a_lone_half_is_replaced(desk
         await scene.ask()
 
 
-def assembled(pieces):
-    parser, reader, reply = SSEParser(), RecordReader(str), Assembler()
-    for piece in pieces:
-        reply.push(reader.feed(parser.feed(piece)))
-    reply.push(reader.finish())
-    return reply.content(), reply.outcome.reason
+NO_CHOICE = b'data: {"id": "", "choices": []}\n\n'
+GLOB = part(0, "1", "glob", '{"pattern":"a"}')
+DEVIANTS = {
+    "no_choices": ([NO_CHOICE, GLOB, CALLED, DONE], 1),
+    "no_delta": ([GLOB, b'data: {"choices": [{"finish_reason": "tool_calls"}]}\n\n', DONE], 1),
+    "blank_fields": (
+        [part(0, "1", "glob", '{"pattern":'), part(0, "", "", '"a"}'), CALLED, DONE],
+        1,
+    ),
+    "no_id": ([part(0, None, "glob", '{"pattern":"a"}'), CALLED, DONE], 1),
+    "odd_index": ([GLOB, part(0, "2", "glob", '{"pattern":"b"}'), CALLED, DONE], 2),
+    "stop_with_calls": ([GLOB, STOP, DONE], 1),
+    "no_arguments": ([part(0, "1", "glob", ""), CALLED, DONE], 1),
+    "bad_arguments": ([part(0, "1", "glob", '{"pat'), CALLED, DONE], 1),
+    "second_finish": ([GLOB, CALLED, STOP, DONE], 1),
+    "blank_finish": ([GLOB, record({}, ""), CALLED, DONE], 1),
+    "no_end_mark": ([GLOB, CALLED], 1),
+    "inline_thinking": ([record({"content": "<think>So.</think>"}), GLOB, CALLED, DONE], 1),
+}
+
+
+@pytest.mark.parametrize("name", DEVIATIONS)
+async def test_each_deviation_is_tolerated_unless_strict(desk, name):
+    pieces, count = DEVIANTS[name]
+    assert len(await desk.use(Reply(pieces), rows=NO_RETRY)) == count
+    clean = Reply([GLOB, CALLED, DONE])
+    async with desk.agent(
+        clean, Reply(pieces), rows={**NO_RETRY, "model": {"strict": True}}
+    ) as scene:
+        result = await scene.ask()
+    assert (result.steps, result.ending.error.code) == (2, "provider_protocol")
+    assert DEVIATIONS[name] in result.ending.error.message
+
+
+async def test_reasoning_in_tags_is_not_the_answer(desk):
+    reply = Reply([record({"content": "<think>So.</th"}), record({"content": "ink>\nYes."}), STOP])
+    async with desk.agent(reply) as scene:
+        assert (await scene.ask()).text == "Yes."
+        await scene.ask()
+        assert scene.server.requests[-1].messages[-2]["reasoning_content"] == "So."
+
+
+async def test_a_missing_finish_is_inferred_only_on_request_and_only_after_the_end_mark(desk):
+    rows = {**NO_RETRY, "model": {"infer_finish": True}}
+    async with desk.agent(Reply([HELLO, DONE]), Reply([HELLO]), rows=rows) as scene:
+        assert (await scene.ask()).text == "hello"
+        assert (await scene.ask()).ending.error.code == "provider_protocol"
 
 
 @pytest.mark.parametrize(
-    "path", sorted(CAPTURES.glob("*/*.sse")), ids=lambda p: f"{p.parent.name}-{p.stem}"
+    ("reason", "retried"),
+    [
+        ("insufficient_system_resource", True),
+        ("aborted", True),
+        ("abort", True),
+        ("error", True),
+        ("server_interrupted", True),
+        ("repetition", False),
+        ("new", False),
+    ],
 )
-def test_recorded_streams_assemble_however_they_are_split(path):
-    data, draw = path.read_bytes(), random.Random(4)
-    records = [json.loads(line[6:]) for line in data.splitlines() if line.startswith(b"data: {")]
-    deltas = [choice["delta"] for each in records for choice in each["choices"]]
-    blocks, reason = whole = assembled([data])
+async def test_another_finish_reason_is_no_success_even_after_a_good_one(desk, reason, retried):
+    async with desk.agent(Reply([HELLO, STOP, record({}, reason), DONE]), rows=NO_RETRY) as scene:
+        failure = (await scene.ask()).ending.error
+    assert (failure.code, failure.retryable) == ("provider_stopped", retried)
 
-    def said(*fields):
-        return "".join(delta.get(field) or "" for delta in deltas for field in fields)
 
-    def joined(kind):
-        return "".join(block.text for block in blocks if isinstance(block, kind))
+async def test_an_id_that_every_reply_repeats_is_made_unique(desk):
+    async with desk.agent(*[Reply([GLOB, CALLED, DONE])] * 3) as scene:
+        await scene.ask()
+        messages = scene.server.requests[-1].messages
+    ids = [message["tool_call_id"] for message in messages if message["role"] == "tool"]
+    assert ids[0] == "1" and len(set(ids)) == 3
 
-    paths = [json.loads(b.arguments)["path"] for b in blocks if isinstance(b, ToolCall)]
-    expected = {"tool-call-one": ["notes.txt"], "tool-call-two": ["a.txt", "b.txt"]}
-    assert paths == expected.get(path.stem, [])
-    assert joined(Text) == said("content")
-    assert joined(Reasoning) == said("reasoning", "reasoning_content")
-    assert reason == ("max-tokens" if "length" in path.stem else "stop")
-    assert all(assembled(pieces_of(data, draw)) == whole for _ in range(50))
+
+@pytest.mark.parametrize(
+    "markup",
+    [
+        '<｜DSML｜tool_calls>\n<｜DSML｜invoke name="bash">touch ran',
+        '<｜DSML｜ calls>\n<｜DSML｜ invoke name="bash">touch ran',
+        "<｜｜DSML｜｜tool_calls>touch ran",
+        "<｜tool▁calls▁begin｜>bash touch ran",
+        '<tool_call>\n{"name": "bash", "arguments": {"command": "touch ran"}}</tool_call>',
+        "<tool_call>\n<function=bash>touch ran",
+        '[TOOL_CALLS]bash{"command": "touch ran"}',
+        '{"name": "bash", "arguments": {"command": "touch ran"}}',
+    ],
+)
+async def test_leaked_markup_is_retried_then_reported_and_never_run(desk, markup):
+    async with desk.agent(say(*markup), rows=QUICK_RETRY) as scene:
+        assert (await scene.ask()).text == "done"
+        scene.server.script += [say(markup)] * 10
+        result = await scene.ask()
+    assert (result.text, result.ending.error.code) == ("", "tool_markup")
+    assert not (desk.work / "ran").exists() and not desk.data("tool/call")
+
+
+async def test_markup_is_cut_from_beside_real_calls_and_stays_where_it_is_quoted(desk):
+    quoted = 'It writes `<｜DSML｜tool_calls>`, or\n```\n<tool_call>{"name": "x"}\n```'
+    beside = Reply([record({"content": "Looking.<｜DSML｜tool_calls>"}), GLOB, CALLED, DONE])
+    async with desk.agent(beside, say(quoted), rows=NO_RETRY) as scene:
+        assert (await scene.ask()).text == quoted
+        assert scene.server.requests[-1].messages[-2]["content"] == "Looking."
+
+
+async def test_deepseeks_own_stream_shape(desk):
+    usage = {"prompt_tokens": 10, "prompt_cache_hit_tokens": 8, "completion_tokens": 3}
+    pieces = [
+        b": keep-alive\n\n",
+        record({"role": "assistant", "content": None, "reasoning_content": ""}, usage=None),
+        record({"content": None, "reasoning_content": "So."}, usage=None),
+        record({"content": "Yes.", "reasoning_content": None}, usage=None),
+        record({"content": ""}, "stop", usage=usage),
+        DONE,
+    ]
+    async with desk.agent(Reply(pieces), rows={**NO_RETRY, "model": {"strict": True}}) as scene:
+        result = await scene.ask()
+    assert (result.text, result.usage) == ("Yes.", Usage(input=2, cached=8, output=3))
+
+
+async def test_each_request_extends_the_one_before_so_that_the_cache_hits(desk):
+    async with desk.agent(
+        call("glob", pattern="*"), say("One."), call("glob", pattern="a")
+    ) as scene:
+        await scene.ask()
+        await scene.ask()
+        bodies = [request.raw for request in scene.server.requests]
+    assert len(bodies) == 4 and all(b.startswith(a[:-2]) for a, b in pairwise(bodies))

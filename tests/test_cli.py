@@ -149,7 +149,6 @@ ROUTE = ["--llm-base-url", "http://127.0.0.1:9/v1", "--llm-model", "m"]
     [
         (ROUTE, None, "No task was given"),
         (["Go."], None, "No model is set up. Set DEEPSEEK_API_KEY"),
-        (["Go.", *ROUTE[:2]], None, "needs --llm-model"),
         (["Go.", "--llm-provider", "deepseek"], None, "Set DEEPSEEK_API_KEY"),
         (["Go.", *ROUTE, "--llm-request-timeout", "0"], None, "must be greater than 0"),
         (["Go.", *ROUTE, "--continue"], None, "no session to continue"),
@@ -237,7 +236,7 @@ def test_the_deepseek_key_is_hidden_from_other_servers(desk):
 
 def test_flags_tune_the_row_that_they_pick(desk):
     with ModelServer() as server:
-        row = f'plugin = "builtin.models.chat"\nbase_url = "{server.url}"\nmodel = "m"\n'
+        row = f'plugin = "builtin.models.server"\nbase_url = "{server.url}"\nmodel = "m"\n'
         patch = desk.patch(f'[a]\n{row}provider = "a"\n[b]\n{row}provider = "b"')
         flags = ["--patch", patch, "--llm-provider", "b", "--llm-api-key-env", "K"]
         assert desk.cli("run", "Go.", *flags, env={"K": KEY}).status == 0

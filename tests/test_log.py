@@ -15,7 +15,7 @@ from deepseek_harness.core.errors import StorageError
 from deepseek_harness.core.events import Event
 from deepseek_harness.core.history import History
 from deepseek_harness.core.tools import TOOLS
-from deepseek_harness.plugins.models.chat.request import Encoder
+from deepseek_harness.plugins.models.server.chat_request import Encoder
 from deepseek_harness.testing import (
     HOLD,
     ModelServer,

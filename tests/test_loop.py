@@ -212,7 +212,7 @@ async def test_a_bug_in_a_listener_ends_only_that_turn(desk):
 
 async def test_a_duplicate_route_fails_at_start(desk):
     url = "http://127.0.0.1:9"
-    twin = {"plugin": "builtin.models.chat", "model": "test", "base_url": url}
+    twin = {"plugin": "builtin.models.server", "model": "test", "base_url": url}
     with pytest.raises(ConfigError, match=r"\[twin\]: the route custom/test is already registered"):
         async with running(desk.home, url, {"twin": twin}):
             pass

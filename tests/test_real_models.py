@@ -1,16 +1,18 @@
 """Turns with real models. These need a key, or `tests/run.py --real-model`."""
 
 import os
-import socket
+import shutil
 import subprocess
 from pathlib import Path
+from urllib.error import HTTPError
 from urllib.request import ProxyHandler, build_opener
 
 import peers
 import pytest
-from support import wait_until
+from support import free_port, serving, wait_until
 
 DEEPSEEK_KEY = os.environ.get("DEEPSEEK_API_KEY")
+TEMPLATES = Path(__file__).parent / "real_model"
 TASK = "Read notes.txt and tell me the secret word."
 STOP_AFTER_FOUR_STEPS = """
 from deepseek_harness.core.steps import PRE_STEP, reject
@@ -41,34 +43,52 @@ def test_deepseek_does_a_tool_loop(desk):
     assert done.status == 0 and "pelican" in done.out and desk.data("tool/result")
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def llama_server(peer):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    template = Path(__file__).parent / "real_model/tools.jinja"
+    port = free_port()
     flags = f"--host 127.0.0.1 --port {port} --jinja -c 4096 -np 1 --no-webui".split()
-    command = [peer("llama-server"), "-m", peer(peers.MODEL), "--chat-template-file", template]
+    files = ["-m", peer(peers.MODEL), "--chat-template-file", TEMPLATES / "tools.jinja"]
 
-    def ready():
-        assert process.poll() is None
+    def loaded():
         try:
             with build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{port}/health"):
                 return True
-        except OSError as error:
-            getattr(error, "close", str)()
+        except HTTPError as error:
+            error.close()
             return False
 
-    with subprocess.Popen([*command, *flags], stderr=subprocess.DEVNULL) as process:
-        try:
-            wait_until(ready)
-            yield f"http://127.0.0.1:{port}/v1"
-        finally:
-            process.kill()
+    with serving([peer("llama-server"), *files, *flags], port):
+        wait_until(loaded)
+        yield f"http://127.0.0.1:{port}/v1"
 
 
-def test_llama_server_does_a_tool_loop(desk, llama_server):
-    model = f'base_url = "{llama_server}"\nmodel = "smol"\noptions.temperature = 0'
+@pytest.fixture(scope="module")
+def ollama(peer, tmp_path_factory):
+    port, home = free_port(), tmp_path_factory.mktemp("ollama")
+    env = {"HOME": str(home), "OLLAMA_HOST": f"127.0.0.1:{port}", "OLLAMA_NO_CLOUD": "1"}
+    (home / "Modelfile").write_text(
+        f"FROM {peer(peers.MODEL)}\n{(TEMPLATES / 'Modelfile').read_text()}"
+    )
+    with serving([peer("ollama"), "serve"], port, env=env):
+        create = [peer("ollama"), "create", "smol", "-f", home / "Modelfile"]
+        subprocess.run(create, env=env, check=True, capture_output=True)
+        yield f"http://127.0.0.1:{port}/v1"
+    shutil.rmtree(home)
+
+
+@pytest.mark.parametrize("protocol", ["chat", "anthropic"])
+@pytest.mark.parametrize("server", ["llama_server", "ollama"])
+def test_a_real_server_does_a_tool_loop_given_only_its_url(desk, request, server, protocol):
+    url = request.getfixturevalue(server)
+    model = f'base_url = "{url}"\nprotocol = "{protocol}"\noptions.temperature = 0'
     done = secret_word_turn(desk, model)
     assert done.status == 0 and "pelican" in done.out, done.err
     assert desk.data("tool/call")[0]["name"] == "read"
-    assert desk.data("assistant/message")[-1]["usage"]["cacheReadTokens"] > 0
+
+
+@pytest.mark.parametrize("server", ["llama_server", "ollama"])
+def test_doctor_finds_a_real_servers_window(desk, request, server):
+    url = request.getfixturevalue(server)
+    patch = desk.patch(f'[model]\nbase_url = "{url}"\noptions.temperature = 0')
+    done = desk.cli("doctor", "--patch", patch)
+    assert done.status == 0 and "4,096 tokens, as the server says" in done.out, done.out

@@ -15,7 +15,7 @@ from support import finish, wait_until
 from deepseek_harness.core.agents import AGENTS
 from deepseek_harness.core.secrets import Secrets
 from deepseek_harness.core.sessions import Session
-from deepseek_harness.plugins.models.chat.request import Encoder
+from deepseek_harness.plugins.models.server.chat_request import Encoder
 from deepseek_harness.plugins.storage.jsonl import Store
 from deepseek_harness.testing import ModelServer, call, calls, refuse, running, say
 from deepseek_harness.testing.server import _objection

@@ -458,8 +458,9 @@ def test_the_command_confines_itself_for_every_kind_of_user(desk, peer, who):
     with ModelServer(bash(attack), write("by-tool")) as server:
         options = {"server": server, "env": env, "program": program}
         done = desk.cli("run", "Go.", "--llm-api-key-env", "K", **options)
+        server.script.append(call("read", file_path="a"))
         doctor = desk.cli("doctor", **options)
-    result, isolated = server.requests[-1].results[0], who in ("as we are", "unprivileged")
+    result, isolated = server.requests[-2].results[0], who in ("as we are", "unprivileged")
     assert done.status == doctor.status == 0, done.err
     assert sorted(os.listdir(desk.work)) == ["by-tool", "inside"] and not os.listdir(desk.user)
     assert KEY[::-1] not in result and '"qes"' not in result

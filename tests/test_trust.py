@@ -40,7 +40,7 @@ def test_settings_do_nothing_until_trusted(desk, project):
     assert unattended.status == 2 and "scripts/stop.sh" in unattended.out and project()[0] == []
     assert desk.cli("trust", "--yes").status == 0
     assert project()[0] == project()[0] == ["hook", "plugin"]
-    assert "Its settings  trusted" in desk.cli("doctor").out
+    assert "its settings are trusted" in desk.cli("doctor").out
     (desk.user / "plugin").unlink()
     assert desk.cli("trust", "--revoke").status == 0
     assert project()[0] == []

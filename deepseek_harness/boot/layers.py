@@ -9,9 +9,10 @@ from .trust import WorkspaceSettings
 
 
 def standard_layers(home: str, workspace: str, patches: Iterable[str] = ()) -> list[Layer]:
-    layers = [bundle("base")]
-    if os.path.lexists(own := os.path.join(home, "config.toml")):
-        layers.append(patch_file(own))
+    own = (
+        os.path.join(home, name) for name in ("model.toml", "config.toml")
+    )  # set-up writes the first
+    layers = [bundle("base"), *map(patch_file, filter(os.path.lexists, own))]
     settings = WorkspaceSettings(home, workspace)
     if trusted := settings.trusted_layer():
         layers.append(trusted._replace(foreign=True))

@@ -5,7 +5,7 @@ import os
 from ..core.errors import ConfigError
 from ..core.policy import Policy
 from ..schema import SchemaError, shape_of
-from ..wire.client import split_url
+from ..wire.urls import split_url
 from .rows import patch_file
 
 PATH = "/etc/dshpy/policy.toml"

@@ -68,7 +68,6 @@ class Agent:
         self.parent: Agent | None = None
         """A child has no more rights or budget than its parent, whose person answers for it."""
         self.route: Route | None = None
-        self.options: Mapping[str, Any] = {}
         self.reply: Assembler | None = None
         """The reply that is streaming now."""
         self.between_turns = asyncio.Lock()
@@ -86,6 +85,17 @@ class Agent:
     @property
     def running(self) -> bool:
         return self._driver is not None
+
+    @property
+    def options(self) -> Mapping[str, Any]:
+        """This session's own request options, such as `thinking` and `effort`."""
+        return self.session.history.latest.get("agent/options", {})
+
+    def set_options(self, **changes: Any) -> None:
+        """None takes an option back."""
+        options = {k: v for k, v in {**self.options, **changes}.items() if v is not None}
+        if options != self.options:
+            self.session.append("agent/options", options)
 
     @property
     def lineage(self) -> list["Agent"]:

@@ -56,6 +56,7 @@ class History:
         """Input that left the inbox and has not reached the messages yet."""
         self.open_calls: dict[str, ToolCall] = {}
         self.started_calls: set[str] = set()
+        self.call_ids: set[str] = set()
         self.turn = self.step = 0
         self.in_turn = self.in_step = False
         self.usage = Usage()
@@ -155,7 +156,7 @@ class History:
             for place in found:
                 slots[place] = []
             slots[min(found, default=-1)] += inserted
-        self.messages, self.open_calls, self.measured = [], {}, None
+        self.messages, self.open_calls, self.call_ids, self.measured = [], {}, set(), None
         for message in itertools.chain(*slots):
             self._add(message)
         self._answer_open_calls()
@@ -180,6 +181,7 @@ class History:
         if message.role != "tool":
             self._answer_open_calls()
             self.open_calls, self.started_calls = {call.id: call for call in message.calls}, set()
+            self.call_ids.update(self.open_calls)
         elif message.call_id in self.open_calls:
             self._answer_open_calls(before=message.call_id)
             del self.open_calls[message.call_id]
@@ -256,7 +258,7 @@ def _result(data: Json) -> Message:
 
 
 SPENDING = ("assistant/message", "assistant/attempt", "compaction/attempt")
-EDITS = ("compaction/pruned", "compaction/summary", "session/rewound")
+EDITS = ("compaction/pruned", "compaction/summary", "session/rewound", "history/repaired")
 
 _RULES: dict[str, tuple[Callable[[Json], Any], Callable[[History, Any], None]]] = {
     "agent/inbox/spliced": (_splice, History.on_splice),

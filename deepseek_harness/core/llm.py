@@ -21,6 +21,13 @@ class Route(NamedTuple):
     def __str__(self) -> str:
         return f"{self.provider}/{self.model}"
 
+    @staticmethod
+    def parse(text: str) -> "Route":
+        provider, _, model = text.partition("/")
+        if not (provider and model):
+            raise ValueError(f"{text!r} is not a route, which is written PROVIDER/MODEL")
+        return Route(provider, model)
+
 
 class ToolSpec(NamedTuple):
     name: str
@@ -35,6 +42,7 @@ class Header(NamedTuple):
     system: str
     tools: tuple[ToolSpec, ...]
     options: Mapping[str, Any]
+    """Fields of the request. Adapters translate `thinking` (a boolean), `effort` and `images`."""
 
     def to_json(self) -> Json:
         tools = [tool._asdict() for tool in self.tools]
@@ -100,6 +108,7 @@ class Llm:
         self.encoders = Registry[str, Callable[[Request], bytes]]("the protocol")
         """By protocol: what shows a logged request exactly as its server got it."""
         self._learned: dict[Route, int] = {}
+        self._discovered: dict[Route, int] = {}
 
     def register(self, ctx: Context, route: Route, model: Model) -> Effect:
         return self._models.add(ctx, route, model)
@@ -112,9 +121,13 @@ class Llm:
         return self._entry(ctx, route).value
 
     def window(self, ctx: Context, route: Route) -> int:
-        """In tokens. What an overflow has taught wins over settings."""
+        """In tokens. What an overflow has taught wins over settings, and those over discovery."""
         entry = self._models.get(ctx, route)
-        return self._learned.get(route) or (entry and entry.value.context_window) or DEFAULT_WINDOW
+        known = self._learned.get(route) or (entry and entry.value.context_window)
+        return known or self._discovered.get(route, DEFAULT_WINDOW)
+
+    def discover_window(self, route: Route, tokens: int) -> None:
+        self._discovered[route] = tokens
 
     def learn_window(self, route: Route, tokens: int) -> None:
         self._learned[route] = tokens

@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 from typing import Any, Literal, NamedTuple
 
 from ..kernel import Service
-from ..wire.client import split_url
+from ..wire.urls import split_url
 from .errors import ConfigError
 from .permissions import FULL_ACCESS, GIT, MODES, NETWORK, READ_ONLY, UNCONFINED, Mode, narrowest
 

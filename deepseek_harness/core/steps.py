@@ -31,7 +31,7 @@ class Attempt(NamedTuple):
 
     agent: Agent
     number: int
-    """From 1 within the step."""
+    """From 1, within the step and for this route."""
     failure: Failure
 
 

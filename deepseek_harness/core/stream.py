@@ -4,7 +4,7 @@ A stream is blocks (start, deltas, end), usage, and then exactly one Finish or F
 It travels in batches: all that one read of the socket brought.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any, Literal, NamedTuple
 
 from ..schema import Json
@@ -168,8 +168,8 @@ class Assembler:
         blocks = self._ended | {slot: draft.whole for slot, draft in self._open.items()}
         return [blocks[slot] for slot in sorted(blocks)]
 
-    def content(self) -> tuple[Block, ...]:
-        """The finished reply. Each call has an id of its own, and a cut reply has no calls."""
+    def content(self, used: Container[str] = ()) -> tuple[Block, ...]:
+        """The finished reply. Each call has an id that is not `used`. A cut reply has no calls."""
         cut = isinstance(self.outcome, Finish) and self.outcome.reason == "max-tokens"
         blocks: list[Block] = []
         taken = {""}
@@ -177,7 +177,7 @@ class Assembler:
             if not isinstance(block, ToolCall):
                 blocks.append(block)
             elif not cut:
-                call_id = f"call_{new_id()}" if block.id in taken else block.id
+                call_id = f"call_{new_id()}" if block.id in taken or block.id in used else block.id
                 taken.add(call_id)
                 blocks.append(ToolCall(call_id, block.name, block.arguments))
         return tuple(blocks)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from .history import History
 from .llm import Header
 from .messages import Block, Image, Message, ToolCall
 
@@ -17,6 +18,12 @@ def estimate_text(text: str) -> int:
 
 def estimate_header(header: Header) -> int:
     return estimate_text(header.system) + sum(estimate_text(str([*tool])) for tool in header.tools)
+
+
+def context_tokens(history: History, header: Header) -> int:
+    """The server's last count, and an estimate of only what is new."""
+    tokens, counted = history.measured or (estimate_header(header), 0)
+    return tokens + estimate_messages(history.messages[counted:])
 
 
 def estimate_messages(messages: Iterable[Message]) -> int:

@@ -26,7 +26,7 @@ GAPS = {
 
 
 class WorldError(ToolError):
-    """`code` is "not_found", "changed", "denied", "sandbox", "too_large", "lost" or "failed"."""
+    """`code` is not_found, changed, denied, sandbox, binary, too_large, lost or failed."""
 
     def __init__(self, code: str, message: str) -> None:
         super().__init__(message)

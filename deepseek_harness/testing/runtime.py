@@ -15,7 +15,12 @@ async def running(
     """The base bundle, with the route `custom/test` at `url`, and `rows` as a patch over both."""
     patch = dict(rows or {})
     if url:
-        patch["model"] = {"base_url": url, "model": "test", **patch.get("model", {})}
+        patch["model"] = {
+            "base_url": url,
+            "model": "test",
+            "discover": False,
+            **patch.get("model", {}),
+        }
     async with Runtime(os.fspath(home), os.getcwd()) as runtime:
         await runtime.load([bundle("base"), Layer("the test", patch)])
         yield runtime

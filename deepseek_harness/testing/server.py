@@ -4,7 +4,7 @@ import json
 import socket
 import ssl
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from http.client import parse_headers
 from io import BufferedReader
@@ -38,7 +38,14 @@ class Received(NamedTuple):
 
     @property
     def text(self) -> str:
-        return "\n".join(message["content"] for message in self.messages)
+        return "\n".join(map(_text_of, self.messages))
+
+
+def _text_of(message: Json) -> str:
+    content = message["content"]
+    return (
+        content if isinstance(content, str) else "\n".join(part.get("text", "") for part in content)
+    )
 
 
 Move = Reply | Callable[[Received], Reply]
@@ -54,8 +61,15 @@ class ModelServer:
         summary: Move | None = None,
         window: int | None = None,
         tls: ssl.SSLContext | None = None,
+        pages: Mapping[str, Json | Reply] | None = None,
+        host: str = "127.0.0.1",
     ) -> None:
-        """`summary` answers requests for one. Past `window`, at four bytes a token, it refuses."""
+        """`summary` answers requests for one. Past `window`, at four bytes a token, it refuses.
+
+        `pages` answer, by path, whatever is not a request to the model.
+        """
+        self.pages = dict(pages or {})
+        self.visits: list[Received] = []
         self.summary_requests: list[Received] = []
         self.overflows = 0
         self._summary, self._window = summary or say("A summary."), window
@@ -68,9 +82,10 @@ class ModelServer:
         self.connections: list[socket.socket] = []
         self._then = then or say("done")
         self._tls = tls
-        self._listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
+        family, name = (socket.AF_INET6, f"[{host}]") if ":" in host else (socket.AF_INET, host)
+        self._listener = socket.create_server((host, 0), backlog=1024, family=family)
         self._acceptor = threading.Thread(target=self._accept, daemon=True)
-        self.url = f"http{'s' * bool(tls)}://127.0.0.1:{self._listener.getsockname()[1]}/v1"
+        self.url = f"http{'s' * bool(tls)}://{name}:{self._listener.getsockname()[1]}/v1"
 
     def __enter__(self) -> Self:
         self._acceptor.start()
@@ -103,13 +118,20 @@ class ModelServer:
                 pass
 
     def _answer(self, request: Received) -> Reply:
-        if objection := _objection(request.messages):
+        path = request.path.partition("?")[0]
+        if not path.endswith("/chat/completions") and (
+            path in self.pages or "messages" not in request.body
+        ):
+            self.visits.append(request)
+            page = self.pages.get(path, refuse(404, "There is no such path."))
+            return page if isinstance(page, Reply) else Reply([json.dumps(page).encode()])
+        if path.endswith("/chat/completions") and (objection := _objection(request.messages)):
             self.refusals.append(objection)
             return refuse(400, objection)
         if self._window and request.tokens > self._window:
             self.overflows += 1
             return refuse(400, f"This model's maximum context length is {self._window} tokens.")
-        if request.messages[-1]["content"].startswith("Summarize"):
+        if _text_of(request.messages[-1]).startswith("Summarize"):
             self.summary_requests.append(request)
             move = self._summary
         else:
@@ -145,18 +167,18 @@ def _read(reader: BufferedReader) -> Received | None:
     line = reader.readline()
     headers = {name.lower(): value for name, value in parse_headers(reader).items()}
     raw = reader.read(size := int(headers.get("content-length", 0)))
-    if not raw or len(raw) < size:
+    if not line or len(raw) < size:
         return None
     read = perf_counter()
-    return Received(line.split()[1].decode(), headers, raw, json.loads(raw), read)
+    return Received(line.split()[1].decode(), headers, raw, json.loads(raw or "{}"), read)
 
 
 def _objection(messages: list[Json]) -> str | None:
     """Why DeepSeek, Ollama or llama.cpp would refuse this history."""
     owed: list[str] = []
     for message in messages:
-        if not isinstance(message.get("content"), str):
-            return "content must be a string"
+        if not isinstance(message.get("content"), str | list if message["role"] == "user" else str):
+            return "content must be a string, or a user's parts"
         if message["role"] == "tool":
             if owed[:1] != [message["tool_call_id"]]:
                 return "a result must answer the next open call"

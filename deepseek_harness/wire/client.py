@@ -1,18 +1,18 @@
-"""An HTTP/1.1 client with verified TLS and kept-alive connections. It follows no redirect."""
+"""An HTTP/1.1 client with verified TLS, proxies and kept connections. It follows no redirect."""
 
 import asyncio
 import ssl
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
-from functools import lru_cache
-from typing import NamedTuple
-from urllib.parse import quote, urlsplit
+from typing import Any
 
 from .http import ProtocolError, ResponseHead, ResponseParser, Truncated, encode_head
+from .proxies import Proxy
+from .tls import TlsFiles, client_context
+from .urls import Origin, split_url
 
 _READ_SIZE = 1 << 20
 _MAX_IDLE_CONNECTIONS = 256
-_DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
 class ConnectTimeout(TimeoutError):
@@ -23,35 +23,10 @@ class IdleTimeout(TimeoutError):
     pass
 
 
-class Origin(NamedTuple):
-    scheme: str
-    host: str
-    port: int
-
-    def __str__(self) -> str:
-        """As the Host header has it."""
-        host = f"[{self.host}]" if ":" in self.host else self.host
-        return host if self.port == _DEFAULT_PORTS[self.scheme] else f"{host}:{self.port}"
-
-
-@lru_cache(64)
-def split_url(url: str) -> tuple[Origin, str]:
-    """A URL's origin and request target. Raises ValueError, which never quotes the URL."""
-    try:
-        parts = urlsplit(url)
-        port, host = parts.port, parts.hostname or ""
-        host = host if host.isascii() else host.encode("idna").decode()
-    except ValueError:
-        raise ValueError("has a malformed host or port") from None
-    if parts.scheme not in _DEFAULT_PORTS or not host:
-        raise ValueError("must begin with http:// or https:// and a host name")
-    if "@" in parts.netloc:
-        raise ValueError("must not hold a user name or password")
-    if port == 0 or " " in host or not host.isprintable():
-        raise ValueError("has a malformed host or port")
-    target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
-    origin = Origin(parts.scheme, host, port or _DEFAULT_PORTS[parts.scheme])
-    return origin, quote(target, safe="%/?:@!$&'()*+,;=~")
+class TunnelRefused(OSError):
+    def __init__(self, head: ResponseHead, body: bytes) -> None:
+        super().__init__(f"the proxy answered {head.status}")
+        self.head, self.body = head, body
 
 
 class _Connection:
@@ -73,15 +48,20 @@ class Response:
 
     head: ResponseHead
 
-    def __init__(self, connection: _Connection, idle_timeout: float) -> None:
+    def __init__(self, connection: _Connection, parser: ResponseParser | None = None) -> None:
         self.connection = connection
-        self.parser = ResponseParser()
+        self.parser = parser or ResponseParser()
         self.answered = False
         self._early = b""
-        self._idle_timeout = idle_timeout
+        self._idle_timeout = 0.0
         self._loop = asyncio.get_running_loop()
         self._heard = self._loop.time()
-        self._watchdog = self._loop.call_later(idle_timeout, self._check_silence)
+        self._watchdog: asyncio.TimerHandle | None = None
+
+    def limit_silence(self, seconds: float) -> None:
+        """From now on, a read raises IdleTimeout after this long without a byte."""
+        self._idle_timeout = seconds
+        self._watchdog = self._watchdog or self._loop.call_later(seconds, self._check_silence)
 
     async def begin(self) -> None:
         while self.parser.head is None:
@@ -105,7 +85,8 @@ class Response:
         return body[:limit]
 
     def release(self) -> None:
-        self._watchdog.cancel()
+        if self._watchdog:
+            self._watchdog.cancel()
 
     async def _receive(self) -> bytes:
         data = await self.connection.reader.read(_READ_SIZE)
@@ -128,30 +109,44 @@ class Response:
 class HttpClient:
     """Raises OSError (timeouts and TLS faults among them) and ProtocolError."""
 
-    def __init__(self, *, connect_timeout: float, idle_timeout: float) -> None:
-        self._connect_timeout = connect_timeout
-        self._idle_timeout = idle_timeout
+    def __init__(self, files: TlsFiles, proxy_for: Callable[[Origin], Proxy | None]) -> None:
+        self.proxy_for = proxy_for
+        self._files = files
         self._idle: dict[Origin, list[_Connection]] = {}
         self._tls: asyncio.Future[ssl.SSLContext] | None = None
 
     @asynccontextmanager
     async def request(
-        self, method: str, url: str, headers: Mapping[str, str], body: bytes = b""
+        self,
+        method: str,
+        url: str,
+        headers: Mapping[str, str],
+        body: bytes = b"",
+        *,
+        connect_timeout: float = 30,
     ) -> AsyncGenerator[Response]:
         """Leaving the block before the body's end drops the connection, which the server sees."""
         origin, target = split_url(url)
         own = {"Host": str(origin), "Accept-Encoding": "identity", "Content-Length": str(len(body))}
+        proxy = self.proxy_for(origin) if origin.scheme == "http" else None  # https is tunnelled
+        if proxy:
+            target, own = f"http://{origin}{target}", own | proxy.headers
         head = encode_head(f"{method} {target} HTTP/1.1", {**own, **headers})
-        response = await self._send(origin, head, body)
+        response = await self._send(origin, head, body, connect_timeout)
         try:
             yield response
         finally:
             response.release()
             idle = self._idle.setdefault(origin, [])
-            if response.parser.reusable and len(idle) < _MAX_IDLE_CONNECTIONS:
+            # tinyproxy would pass a second request on unread, with the proxy's password in it.
+            if response.parser.reusable and not proxy and len(idle) < _MAX_IDLE_CONNECTIONS:
                 idle.append(response.connection)
             else:
                 response.connection.abort()
+
+    async def try_connecting(self, origin: Origin, timeout: float) -> None:
+        """Go as far as the proxy and TLS, and send no request."""
+        (await self._connect(origin, timeout)).abort()
 
     async def close(self) -> None:
         for connections in self._idle.values():
@@ -159,11 +154,14 @@ class HttpClient:
                 connections.pop().abort()
         await asyncio.sleep(0)  # transports close their sockets on the loop's next pass
 
-    async def _send(self, origin: Origin, head: bytes, body: bytes) -> Response:
+    async def _send(self, origin: Origin, head: bytes, body: bytes, timeout: float) -> Response:
         connection = self._take_idle(origin)
         while True:
-            reused, connection = connection is not None, connection or await self._connect(origin)
-            response = Response(connection, self._idle_timeout)
+            reused, connection = (
+                connection is not None,
+                connection or await self._connect(origin, timeout),
+            )
+            response = Response(connection)
             try:
                 # No drain: a server may answer, and stop reading, before the body is through.
                 connection.writer.write(head)
@@ -174,7 +172,8 @@ class HttpClient:
                 response.release()
                 connection.abort()
                 # A server may close an idle connection just as we use it. Try a fresh one, once.
-                stale = isinstance(error, ConnectionError | Truncated) and not response.answered
+                closed = ConnectionError | Truncated | ssl.SSLEOFError
+                stale = isinstance(error, closed) and not response.answered
                 if not (reused and stale):
                     raise
                 connection = None
@@ -187,19 +186,47 @@ class HttpClient:
             connection.abort()
         return None
 
-    async def _connect(self, origin: Origin) -> _Connection:
-        tls = await self._tls_context() if origin.scheme == "https" else None
-        deadline = asyncio.timeout(self._connect_timeout)
+    async def _connect(self, origin: Origin, timeout: float) -> _Connection:
+        proxy = self.proxy_for(origin)
+        first = proxy.origin if proxy else origin
+        tls = await self._tls_context() if "https" in (first.scheme, origin.scheme) else None
         try:
-            async with deadline:
-                host, port = origin.host, origin.port
-                streams = await asyncio.open_connection(host, port, ssl=tls, limit=_READ_SIZE)
+            async with asyncio.timeout(timeout):
+                connection = await _open(first, tls if first.scheme == "https" else None)
+                if proxy and tls and origin.scheme == "https":
+                    await _tunnel(connection, proxy, origin, tls)
         except TimeoutError:
             raise ConnectTimeout from None
-        return _Connection(*streams)
+        return connection
 
     async def _tls_context(self) -> ssl.SSLContext:
         # Loading the trusted certificates takes tens of milliseconds: once, and off the loop.
         loop = asyncio.get_running_loop()
-        self._tls = self._tls or loop.run_in_executor(None, ssl.create_default_context)
+        self._tls = self._tls or loop.run_in_executor(None, client_context, self._files)
         return await asyncio.shield(self._tls)
+
+
+async def _open(origin: Origin, tls: ssl.SSLContext | None) -> _Connection:
+    # A name's addresses are tried side by side, since IPv6 is often announced and not routed.
+    stagger = 0.25 if ":" not in origin.host and not origin.host[-1].isdigit() else None
+    host, port = origin.host, origin.port
+    options: dict[str, Any] = {"ssl": tls, "limit": _READ_SIZE, "happy_eyeballs_delay": stagger}
+    return _Connection(*await asyncio.open_connection(host, port, **options))
+
+
+async def _tunnel(
+    connection: _Connection, proxy: Proxy, origin: Origin, tls: ssl.SSLContext
+) -> None:
+    try:
+        headers = {"Host": origin.address, **proxy.headers}
+        connection.writer.write(encode_head(f"CONNECT {origin.address} HTTP/1.1", headers))
+        response = Response(connection, ResponseParser(tunnel=True))
+        await response.begin()
+        if not 200 <= response.head.status < 300:
+            raise TunnelRefused(response.head, await response.read_up_to(4096, 1))
+        if response.parser.surplus:  # it would later be read as if it had come through TLS
+            raise ProtocolError("the proxy sent data before the tunnel was secured")
+        await connection.writer.start_tls(tls, server_hostname=origin.host)
+    except BaseException:
+        connection.abort()
+        raise

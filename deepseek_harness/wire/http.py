@@ -145,7 +145,9 @@ class ResponseHead(NamedTuple):
 class ResponseParser:
     """Reads one response, passing over interim (1xx) ones."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, tunnel: bool = False) -> None:
+        """With `tunnel` it answers a CONNECT, and has no body if it succeeds."""
+        self._tunnel = tunnel
         self.head: ResponseHead | None = None
         self._buffer = b""
         self._body: Body = OpenBody()
@@ -155,9 +157,13 @@ class ResponseParser:
         return self._body.done
 
     @property
+    def surplus(self) -> bytes:
+        return self._body.surplus if self.done else b""
+
+    @property
     def reusable(self) -> bool:
         """Whether the connection can carry another request."""
-        return bool(self.head and self.head.keep_alive and self.done and not self._body.surplus)
+        return bool(self.head and self.head.keep_alive and self.done and not self.surplus)
 
     def feed(self, data: bytes) -> bytes:
         """Return the part of the body that `data` holds."""
@@ -190,6 +196,5 @@ class ResponseParser:
         if status >= 200:
             closes = match[1] == "0" or "close" in headers.get("connection", "").lower()
             self.head = ResponseHead(status, headers, keep_alive=not closes)
-            self._body = (
-                SizedBody(0) if status in (204, 304) else framed_body(headers) or self._body
-            )
+            empty = status in (204, 304) or (self._tunnel and status < 300)
+            self._body = SizedBody(0) if empty else framed_body(headers) or self._body

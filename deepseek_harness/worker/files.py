@@ -63,7 +63,9 @@ def read_lines(
         size = os.fstat(file.fileno()).st_size
         form = Encoding(file.peek(SNIFF_BYTES), encoding)
         if form.binary:
-            raise Fault(f"{path} is a binary file of {size:,} bytes. Inspect it with a command.")
+            raise Fault(
+                f"{path} is a binary file of {size:,} bytes. Inspect it with a command.", "binary"
+            )
         version = {"path": real, "stamp": _stamp(file)}  # first, so that a later change shows
         window: list[str] = []
         total: int | None = 0

@@ -37,8 +37,16 @@ def _parser(with_sessions: bool) -> argparse.ArgumentParser:
     run.add_argument("task", nargs="*", metavar="TASK", help="read from stdin if left out")
     run.add_argument("--json", action="store_true", help="print the session's events as JSON Lines")
     _add_session_flags(run)
-    doctor = command("doctor", "Show what the sandbox really enforces here.")
-    for each in (run, doctor):
+    run.add_argument(
+        "--attach", action="append", default=[], metavar="IMAGE", help="show it an image"
+    )
+    run.add_argument("--thinking", choices=("on", "off"), help="for this session, from now on")
+    run.add_argument(
+        "--effort", metavar="LEVEL", help="how hard to think, such as low, high or max"
+    )
+    doctor = command("doctor", "Check the settings, the network, the model and the sandbox.")
+    setup = command("setup", "Choose a model server, and save it.")
+    for each in (run, doctor, setup):
         _add_settings_flags(each)
         _add_model_flags(each)
     trust = command("trust", "Review this folder's own settings, and let them take effect.")
@@ -69,7 +77,8 @@ def _add_settings_flags(parser: argparse.ArgumentParser) -> None:
 
 def _add_model_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("model").add_argument
-    add("--llm-base-url", dest="base_url", metavar="URL", help="of a chat/completions server")
+    add("--llm-base-url", dest="base_url", metavar="URL", help="of a model server")
+    add("--llm-protocol", dest="protocol", choices=("chat", "anthropic"), help="by default, chat")
     add("--llm-model", dest="model", metavar="NAME", help="the model's name on that server")
     add("--llm-provider", dest="provider", metavar="NAME", help="'deepseek', or a name of your own")
     add("--llm-api-key-env", dest="api_key_env", metavar="NAME", help="the variable with the key")

@@ -97,6 +97,8 @@ class Progress:
         elif event.type == "approval/decided" and data["outcome"] == "unavailable" and self._rules:
             flags = " ".join(f"--allow {shlex.quote(rule)}" for rule in self._rules)
             self._screen.line(f"To allow the next call in advance: {flags}", YELLOW)
+        elif event.type == "llm/fallback":
+            self._screen.line(f"{data['error']['message']} Falling back to {data['to']}.", YELLOW)
         elif event.type == "llm/retry":
             plan = f"Retry {data['retry']} of {data['retries']} in {data['delayMs'] / 1000:.1f} s."
             self._screen.line(f"{data['error']['message']} {plan}", YELLOW)

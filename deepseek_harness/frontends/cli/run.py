@@ -11,6 +11,8 @@ from collections.abc import Awaitable, Callable
 from ...core.agents import AGENTS, LOGGED, Agent, TurnResult
 from ...core.commands import COMMANDS
 from ...core.errors import ConfigError, LlmError
+from ...core.images import MAX_IMAGE_BYTES, image_of
+from ...core.messages import Content, Image, Text
 from ...core.permissions import PERMISSIONS
 from ...core.sessions import SESSIONS
 from ...core.world import WORLD
@@ -26,7 +28,7 @@ _STATUS = {"completed": 0, "aborted": 130}
 
 
 def main(options: argparse.Namespace, spares: list[Launched]) -> int:
-    return asyncio.run(_run(options, _task(options.task), spares))
+    return asyncio.run(_run(options, _task(options.task), [*map(_image, options.attach)], spares))
 
 
 def _task(words: list[str]) -> str:
@@ -46,17 +48,37 @@ def _task(words: list[str]) -> str:
     return task.strip()
 
 
-async def _run(options: argparse.Namespace, task: str, spares: list[Launched]) -> int:
+def _image(path: str) -> Image:
+    try:
+        with open(path, "rb") as file:
+            image = image_of(file.read(MAX_IMAGE_BYTES + 1))
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from error
+    except ValueError as fault:
+        raise ConfigError(f"{path} {fault}.") from None
+    if image is None:
+        raise ConfigError(f"{path} is not PNG, JPEG, GIF or WebP. Name other files in the task.")
+    return image
+
+
+async def _run(
+    options: argparse.Namespace, task: str, images: list[Image], spares: list[Launched]
+) -> int:
     async with configured(options, spares) as runtime:
         agent, output = await _open(runtime.ctx, options), Output()
         if options.json:
             runtime.ctx.within(agent.ctx).on(LOGGED, output.event)
         if options.permission:
             await runtime.ctx.get(PERMISSIONS).set_mode(agent, options.permission)
+        chosen = {
+            "thinking": options.thinking and options.thinking == "on",
+            "effort": options.effort,
+        }
+        agent.set_options(**{name: value for name, value in chosen.items() if value is not None})
         commands = runtime.ctx.find(COMMANDS)
         if command := commands and commands.find(agent, task):
             return await _run_command(command, output, options.json)
-        result = await one_turn(runtime.ctx, agent, task)
+        result = await one_turn(runtime.ctx, agent, [Text(task), *images])
         return conclude(result, output, quiet=options.json)
 
 
@@ -88,7 +110,7 @@ async def _open(ctx: Context, options: argparse.Namespace) -> Agent:
     return agent
 
 
-async def one_turn(ctx: Context, agent: Agent, task: str) -> TurnResult:
+async def one_turn(ctx: Context, agent: Agent, task: Content) -> TurnResult:
     """Run the task with progress on stderr. A signal cancels it, and a second ends the program."""
     loop, world = asyncio.get_running_loop(), ctx.find(WORLD)
     place = await world.describe(agent) if world else None

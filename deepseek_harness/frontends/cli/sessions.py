@@ -38,7 +38,7 @@ async def _run(options: argparse.Namespace, spares: list[Launched]) -> int:
     def needed(row: Row) -> bool:
         """No model is, so a missing key stands in nobody's way."""
         whole = action in ("rewind", "verify")
-        return row.plugin != "builtin.models.chat" if whole else row.id in _STORAGE_ROWS
+        return row.plugin != "builtin.models.server" if whole else row.id in _STORAGE_ROWS
 
     async with started(home, here, layers, spares, needed) as runtime:
         status = await _ACTIONS[action](runtime.ctx, options, output)

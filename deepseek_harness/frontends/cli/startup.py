@@ -17,10 +17,9 @@ from ...worker.launch import Launched
 from ...worker.memory import keep_buffers_on_the_heap
 
 FLAGS = "the command line"
-DEFAULT_MODEL = "deepseek-flash"
 _FIRST = ("secrets", "permissions", "world")
 _CHOICE = ("provider", "model")
-_TUNING = ("api_key_env", "connect_timeout", "request_timeout", "context_window")
+_TUNING = ("protocol", "api_key_env", "connect_timeout", "request_timeout", "context_window")
 
 
 @asynccontextmanager
@@ -51,8 +50,7 @@ async def started(
 async def configured(
     options: argparse.Namespace, spares: list[Launched]
 ) -> AsyncGenerator[Runtime]:
-    names = ("base_url", *_CHOICE, *_TUNING)
-    flags = {name: value for name in names if (value := getattr(options, name)) is not None}
+    flags = model_flags(options)
     home, workspace = default_home(), current_folder()
     layers = standard_layers(home, workspace, options.patch)
     rows = compose(layers)
@@ -63,9 +61,14 @@ async def configured(
         llm = runtime.ctx.find(LLM)
         # Only now is it certain that nothing else was set up, which DeepSeek must never displace.
         if llm and not llm.routes(runtime.ctx) and _implies_deepseek(flags):
-            fallback = {"model": {"provider": "deepseek", "model": DEFAULT_MODEL, **flags}}
+            fallback = {"model": {"provider": "deepseek", **flags}}
             await runtime.load([*layers, Layer(FLAGS, fallback)])
         yield runtime
+
+
+def model_flags(options: argparse.Namespace) -> Json:
+    names = ("base_url", *_CHOICE, *_TUNING)
+    return {name: value for name in names if (value := getattr(options, name)) is not None}
 
 
 def current_folder() -> str:
@@ -93,9 +96,7 @@ def _rows_for(flags: Json, rows: dict[str, Row]) -> Json:
     """Flags define the [model] row, or change the row that they pick, or choose another route."""
     provider, row = flags.get("provider"), _picked(flags, rows)
     if "base_url" in flags or (_is_deepseek(provider) and not row):
-        if "model" not in flags and not _is_deepseek(provider):
-            raise ConfigError("--llm-base-url needs --llm-model, the model's name on that server.")
-        name, model = "model", {"model": DEFAULT_MODEL, **flags}  # anew, so no key comes along
+        name, model = "model", flags  # anew, so that no other server's key comes along
     elif row:
         name, model = row.id, {**row.config, **flags}
     elif flags.keys() & _TUNING and not _implies_deepseek(flags):
@@ -124,5 +125,5 @@ def _is_deepseek(provider: object) -> bool:
 
 def _implies_deepseek(flags: Json) -> bool:
     # Another model's name means that the base URL was forgotten: the task must not leave.
-    ours = "provider" not in flags and flags.get("model", DEFAULT_MODEL).startswith("deepseek-")
+    ours = "provider" not in flags and flags.get("model", "deepseek-").startswith("deepseek-")
     return ours and "api_key_env" not in flags and bool(os.environ.get("DEEPSEEK_API_KEY"))

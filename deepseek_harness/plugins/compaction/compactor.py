@@ -8,7 +8,7 @@ from ...core.history import edit
 from ...core.llm import OVERFLOW, Header, Llm
 from ...core.messages import Message
 from ...core.steps import Attempt, Proposal
-from ...core.tokens import estimate_header, estimate_messages
+from ...core.tokens import context_tokens, estimate_header, estimate_messages
 from ...kernel import Next, log
 from ...schema import Json
 
@@ -16,25 +16,13 @@ MAX_OVERFLOWS = 6  # in one step
 _MAX_RESERVE = 131_072
 
 
-class Gauge:
-    """How full one agent's context is: the server's last count, and an estimate of what is new."""
+class Setbacks:
+    """What has gone wrong for one agent."""
 
     def __init__(self) -> None:
         self.overflow: Failure | None = None
         self.overflows = 0
         self.rest_until = 0  # after a summary has failed, it is not tried at every step
-        self._estimate: tuple[list[Message], int, Header | None, int] = [], 0, None, 0
-
-    def tokens(self, agent: Agent, header: Header) -> int:
-        history = agent.session.history
-        messages, count, known_header, tokens = self._estimate
-        if history.measured:
-            tokens, count = history.measured
-        elif messages is not history.messages or header != known_header:
-            tokens, count = estimate_header(header), 0
-        tokens += estimate_messages(history.messages[count:])
-        self._estimate = history.messages, len(history.messages), header, tokens
-        return tokens
 
 
 class Compactor:
@@ -42,20 +30,20 @@ class Compactor:
         self._name = name
         self._llm = llm
         self._threshold = threshold
-        self._gauges = WeakKeyDictionary[Agent, Gauge]()
+        self._setbacks = WeakKeyDictionary[Agent, Setbacks]()
 
     async def before_request(self, proposal: Proposal, next: Next[Proposal, Header]) -> Header:
         agent, header = proposal.agent, await next(proposal)
-        gauge, window = self._gauge(agent), self._llm.window(agent.ctx, header.route)
-        overflow, gauge.overflow = gauge.overflow, None
-        gauge.overflows *= bool(overflow)
-        tokens = gauge.tokens(agent, header)
+        setbacks, window = self._setbacks_of(agent), self._llm.window(agent.ctx, header.route)
+        overflow, setbacks.overflow = setbacks.overflow, None
+        setbacks.overflows *= bool(overflow)
+        tokens = context_tokens(agent.session.history, header)
         if overflow:  # then the count was wrong, or of another server
             whole = estimate_header(header) + estimate_messages(agent.session.history.messages)
             tokens = max(tokens, window, whole)
-        if overflow or tokens > max(self._limit(agent, header), min(gauge.rest_until, window)):
+        if overflow or tokens > max(self._limit(agent, header), min(setbacks.rest_until, window)):
             left, obstacle = await self._compact(agent, header, tokens)
-            gauge.rest_until = left + window // 20 if obstacle else 0
+            setbacks.rest_until = left + window // 20 if obstacle else 0
             # An estimate is too rough to refuse on, unless it is far out.
             if left >= 0.98 * tokens if overflow else left > 1.3 * window:
                 raise LlmError(_stuck(window, obstacle, overflow))
@@ -67,13 +55,13 @@ class Compactor:
             attempt.failure,
             attempt.agent.session.history.header,
         )
-        gauge = self._gauge(agent)
-        if failure.code != OVERFLOW or not header or gauge.overflows >= MAX_OVERFLOWS:
+        setbacks = self._setbacks_of(agent)
+        if failure.code != OVERFLOW or not header or setbacks.overflows >= MAX_OVERFLOWS:
             return None
         known = self._llm.window(agent.ctx, header.route)
-        guess = min(known, max(gauge.tokens(agent, header) * 4 // 5, 2048))
+        guess = min(known, max(context_tokens(agent.session.history, header) * 4 // 5, 2048))
         self._llm.learn_window(header.route, failure.window or guess)
-        gauge.overflow, gauge.overflows = failure, gauge.overflows + 1
+        setbacks.overflow, setbacks.overflows = failure, setbacks.overflows + 1
         return True
 
     async def by_hand(self, agent: Agent, focus: str) -> str:
@@ -82,15 +70,15 @@ class Compactor:
             if not (logged := agent.session.history.header):
                 return "There is nothing to compact yet."
             header = logged._replace(route=agent.chosen_route())
-            tokens = self._gauge(agent).tokens(agent, header)
+            tokens = context_tokens(agent.session.history, header)
             left, obstacle = await self._compact(agent, header, tokens, focus)
             await agent.session.sync()
         if obstacle and obstacle.code != OVERFLOW:
             raise LlmError(obstacle)
         return f"Compacted from about {tokens:,} tokens to {left:,}." if left < tokens else _SHORT
 
-    def _gauge(self, agent: Agent) -> Gauge:
-        return self._gauges.get(agent) or self._gauges.setdefault(agent, Gauge())
+    def _setbacks_of(self, agent: Agent) -> Setbacks:
+        return self._setbacks.get(agent) or self._setbacks.setdefault(agent, Setbacks())
 
     def _limit(self, agent: Agent, header: Header) -> int:
         window = self._llm.window(agent.ctx, header.route)

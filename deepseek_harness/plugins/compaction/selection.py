@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ...core.messages import Message, Text
+from ...core.messages import Image, Message, Text
 from ...core.tokens import estimate_messages
 
 PRUNED = "[Pruned to save space. Call the tool again if you need this.]"
@@ -40,7 +40,7 @@ def _start_of_recent(messages: Sequence[Message], room: int) -> int:
 
 
 def _fitted(messages: Sequence[Message], room: int) -> list[Message]:
-    fitted, characters = list(messages), max((len(m.text) for m in messages), default=0)
+    fitted, characters = list(messages), max([len(m.text) for m in messages] + [1000])
     while estimate_messages(fitted) > room and characters > _STUB_CHARACTERS:
         characters = max(characters * 3 // 4, _STUB_CHARACTERS)
         fitted = [_shrunk(message, characters) for message in messages]
@@ -50,9 +50,11 @@ def _fitted(messages: Sequence[Message], room: int) -> list[Message]:
 def _shrunk(message: Message, characters: int) -> Message:
     """A result's head and tail. It no longer vouches that the model has seen the file."""
     text = message.text
-    if message.role != "tool" or len(text) <= characters + 2 * len(PRUNED):
+    short = len(text) <= characters + 2 * len(PRUNED)
+    if message.role != "tool" or (short and not any(isinstance(b, Image) for b in message.content)):
         return message
-    stub = f"{text[: characters * 2 // 3]}\n{PRUNED}\n{text[-characters // 3 :]}"
+    head, tail = (text, "") if short else (text[: characters * 2 // 3], text[-characters // 3 :])
+    stub = f"{head}\n{PRUNED}\n{tail}"
     meta = {name: value for name, value in (message.meta or {}).items() if name != "stamp"}
     return replace(message, content=(Text(stub),), meta=meta)
 

@@ -43,8 +43,8 @@ class LiveAgents:
             return fitting[0]
         if not known:
             raise no_route(
-                "No model is set up. Set DEEPSEEK_API_KEY to use DeepSeek, "
-                "or give --llm-base-url URL --llm-model NAME for a server of your own."
+                "No model is set up. Set DEEPSEEK_API_KEY to use DeepSeek. For a server of your "
+                "own, run `dshpy setup`, or give --llm-base-url URL."
             )
         wanted = f"No plugin serves the route {provider or '*'}/{model or '*'}."
         choices = f"Choose with --llm-provider and --llm-model among: {', '.join(map(str, known))}."

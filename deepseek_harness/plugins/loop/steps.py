@@ -1,6 +1,6 @@
 """The standard loop: ask the model, run the calls that it makes, and repeat while any is owed."""
 
-import itertools
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
 
@@ -8,7 +8,7 @@ from ...core.agents import LOOP, Agent, Turn
 from ...core.approvals import APPROVALS
 from ...core.errors import Failure
 from ...core.events import Ending
-from ...core.llm import LLM, Header, check_not_cancelled
+from ...core.llm import LLM, Header, Route, check_not_cancelled
 from ...core.messages import Message
 from ...core.pipeline import run_calls
 from ...core.prompt import PROMPT
@@ -27,7 +27,7 @@ from ...core.steps import (
 from ...core.stream import Assembler, Finish, Raw, StreamEvent
 from ...core.tools import TOOLS, Toolset
 from ...kernel import Context
-from .blame import blame, fingerprints
+from .blame import blame, fingerprints, prefix_of
 from .chunks import ChunkLog
 
 inject = (APPROVALS, LLM, PROMPT, SECRETS, TOOLS)
@@ -77,13 +77,15 @@ class StepLoop:
 
     async def _ask(self, agent: Agent, system: str, tools: Toolset) -> Finish | Failure:
         """Make requests until one succeeds, or no plugin wants another try."""
-        numbers = itertools.count(1)
+        failures = Counter[Route | None]()
         while True:
             await self._log_header(agent, system, tools)
             outcome = await self._request(agent)
             if isinstance(outcome, Finish):
                 return outcome
-            again = await agent.ctx.serial(REQUEST_FAILED, Attempt(agent, next(numbers), outcome))
+            route = (header := agent.session.history.header) and header.route
+            failures[route] += 1
+            again = await agent.ctx.serial(REQUEST_FAILED, Attempt(agent, failures[route], outcome))
             check_not_cancelled()
             if not again:
                 return outcome
@@ -98,12 +100,13 @@ class StepLoop:
         model, culprits = self._llm.model(ctx, route), history.edited_by
         header = header._replace(options={**model.options, **header.options})
         if header != history.header:
-            shape = route, header.options
+            breaks = bool(history.header and prefix_of(history.header) != prefix_of(header))
+            shape = route, prefix_of(header).options
             parts = {f"section {name}": part for name, part in self._prompt.sections(ctx).items()}
             parts |= {f"tool {name}": (each.owner, each.value.spec) for name, each in tools.items()}
             parts |= {f"change by {name}": (name, header) for name in changers}
             prints = fingerprints({**parts, "route": (self._llm.owner(ctx, route), shape)})
-            culprits = culprits + blame(history.origin.get("parts"), prints) * bool(history.header)
+            culprits = culprits + blame(history.origin.get("parts"), prints) * breaks
             facts = {"protocol": model.protocol, "window": self._llm.window(ctx, route)}
             agent.session.append(
                 "request/header", {"header": header.to_json(), **facts, "parts": prints}
@@ -135,7 +138,7 @@ class StepLoop:
             return outcome
         replay = {} if outcome.replay_state is None else {"replayState": outcome.replay_state}
         source = {"kind": "model", **request.header.route._asdict(), **replay}
-        message = Message("assistant", reply.content(), source)
+        message = Message("assistant", reply.content(session.history.call_ids), source)
         session.append_in_step("assistant/message", {"message": message.to_json(), **usage})
         return outcome
 

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from ...core.agents import Agent
 from ...core.errors import ToolError
+from ...core.images import image_of
+from ...core.messages import Image, Text
 from ...core.secrets import MASK, valid_text
 from ...core.tools import TOOLS, Call, Intent, Result, tool
 from ...core.world import WORLD, Excerpt, Version, World, WorldError
@@ -60,7 +62,7 @@ class Files:
         self._world = world
 
     async def read(self, call: Call, file_path: str, offset: int = 1, limit: int = 2000) -> Result:
-        """Read a text file. Each line comes after its number and a tab.
+        """Read a text file or an image. Each line comes after its number and a tab.
 
         Args:
             offset: First line to show, from 1.
@@ -69,8 +71,23 @@ class Files:
         at_least(0, offset=offset)
         at_least(1, limit=limit)
         offset = max(offset, 1)
-        excerpt = await self._world.read_lines(call.agent, file_path, offset=offset, limit=limit)
+        try:
+            excerpt = await self._world.read_lines(
+                call.agent, file_path, offset=offset, limit=limit
+            )
+        except WorldError as error:
+            if error.code == "binary" and (image := await self._image(call.agent, file_path)):
+                return Result((Text(f"{file_path} is an image."), image))
+            raise
         return _result(_present(excerpt, offset), excerpt.version)
+
+    async def _image(self, agent: Agent, path: str) -> Image | None:
+        try:
+            return image_of((await self._world.read(agent, path))[1])
+        except WorldError:
+            return None
+        except ValueError as fault:
+            raise ToolError(f"{path} {fault}.") from None
 
     async def write(self, call: Call, file_path: str, content: str) -> Result:
         """Create a file, with its folders, or replace all of a file that you have read."""

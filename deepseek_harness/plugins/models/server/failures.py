@@ -1,20 +1,15 @@
-"""Turns what servers and networks do wrong into failures with stable codes."""
+"""Turns what servers answer when they fail into failures with stable codes."""
 
 import json
 import math
-import os
 import re
-import socket
-import ssl
 import time
 from collections.abc import Mapping
 
 from ....core.errors import Failure, LlmError
 from ....core.llm import OVERFLOW
+from ....core.network import CLIENT_CURE, proxy_wants_credentials
 from ....schema import is_object
-from ....wire.client import ConnectTimeout, IdleTimeout
-from ....wire.http import ProtocolError, Truncated
-from .config import Config
 
 MAX_MESSAGE_CHARACTERS = 1000
 
@@ -36,6 +31,18 @@ _OVERFLOW = (
     r"|input token exceed|greater than the context length|context size has been exceeded"
     r"|context length of only|ContextWindowExceeded|context_length_exceeded|prompt is too long"
 )
+OUTPUT_LIMIT, STALE_SIGNATURE, IMAGE_REFUSED = "output_limit", "stale_signature", "image_refused"
+_MENDABLE = {
+    OUTPUT_LIMIT: r"max_(completion_)?tokens.{0,60}"
+    r"(cannot be greater than|is too large|valid range|maximum allowed)",
+    STALE_SIGNATURE: r"bound to a different conversation|invalid .?signature",
+    IMAGE_REFUSED: r"image.{0,60}(not supported|exceeds|too large|invalid)|not a multimodal"
+    r"|(process|decode|load|invalid|unsupported|support).{0,30}image",
+    # These come with status 500, though a retry cannot help.
+    "provider_rejected": r"failed to parse tool call arguments|json\.exception\.parse_error",
+}
+_BARRED = r"\bblocked\b|access (is )?denied|\bpolicy violation|\bweb filter"
+_NO_CERTIFICATE = "No required SSL certificate was sent|The SSL certificate error"  # nginx
 _SIZE = r"(\d[\d,]{0,12})"
 _WINDOW = (
     rf'"n_ctx": ?{_SIZE}',
@@ -51,8 +58,18 @@ def broken(problem: str) -> LlmError:
 
 def refusal(status: int, headers: Mapping[str, str], body: str) -> Failure:
     """For a response that is not 200. `body` must be masked, since it is cut here."""
-    if overflow := _overflow(body, status):
-        return overflow
+    kind = headers.get("content-type", "")
+    if status == 407:
+        return proxy_wants_credentials(headers.get("proxy-authenticate", ""))
+    if status in (400, 495, 496) and (fault := re.search(_NO_CERTIFICATE, body)):
+        return Failure("provider_tls", f"The server says: {fault[0]}. {CLIENT_CURE}", status=status)
+    # A gateway's own error pages are HTML too, and those may pass.
+    if _is_page(kind, body) and (
+        status in (302, 401, 403, 451, 511) or re.search(_BARRED, body, re.I)
+    ):
+        return _blocked(status, kind, body)
+    if mendable := _mendable(body, status):
+        return mendable
     if status >= 500:
         usual = "provider_error", True, ""
     elif 300 <= status < 400:
@@ -63,14 +80,17 @@ def refusal(status: int, headers: Mapping[str, str], body: str) -> Failure:
     wait = _seconds_until(headers.get("retry-after", ""))
     asked = f"It asks for a wait of {wait:.0f} s." if wait else ""
     said = _explanation(body).removesuffix(".")
-    parts = f"The server answered {status}{': ' * bool(said)}{said}.", cure, asked
+    cure += (
+        f" Its trace id is {headers['x-ds-trace-id'][:80]}." if "x-ds-trace-id" in headers else ""
+    )
+    parts = f"The server answered {status}{': ' * bool(said)}{said}.", cure.strip(), asked
     return Failure(code, " ".join(filter(None, parts)), retryable, status, wait)
 
 
 def stream_error(record: str) -> Failure:
     """For an error that came inside a stream. `record` must be masked."""
-    if overflow := _overflow(record, None):
-        return overflow
+    if mendable := _mendable(record, None):
+        return mendable
     error = _error_in(record)
     status = error.get("code") if is_object(error) else None
     if type(status) is int and 400 <= status < 500:
@@ -79,42 +99,44 @@ def stream_error(record: str) -> Failure:
     return Failure("provider_error", message, retryable=True)
 
 
-def not_a_stream(content_type: str, body: str) -> Failure:
-    problem = f"The server answered with {content_type or 'no content type'}, not an event stream"
+def wrong_kind(content_type: str, body: str, expected: str) -> Failure:
+    """For a 200 that is not what was asked for. `body` must be masked."""
+    if _is_page(content_type, body):
+        return _blocked(200, content_type, body)
+    if is_object(parsed := _parsed(body)) and parsed.get("error"):
+        return stream_error(body)
+    problem = f"The server answered with {content_type or 'no content type'}, not {expected}"
     cure = "Check the base URL, and any proxy in between."
     return Failure("provider_protocol", f"{problem}: {_explanation(body)[:300]} {cure}")
 
 
-def network_fault(error: OSError | ProtocolError, config: Config) -> Failure:
-    server = config.base_url
-    match error:
-        case ConnectTimeout():
-            message = f"No connection to {server} within {config.connect_timeout:g} s."
-            return Failure("provider_timeout", message, retryable=True)
-        case IdleTimeout():
-            message = f"{server} sent nothing for {config.idle_timeout:g} s."
-            return Failure("provider_timeout", message, retryable=True)
-        case ssl.SSLCertVerificationError():
-            problem = f"The certificate of {server} is not trusted: {error.verify_message}"
-            cure = "For a private authority, set SSL_CERT_FILE to its certificate."
-            return Failure("provider_tls", f"{problem.removesuffix('.')}. {cure}")
-        case ssl.SSLError() if not isinstance(error, ssl.SSLEOFError | ssl.SSLZeroReturnError):
-            problem = f"TLS with {server} failed: {error.reason or error}"
-            return Failure("provider_tls", f"{problem}. Check that it speaks https.")
-        case ProtocolError():
-            retryable = isinstance(error, Truncated)
-            return Failure("provider_protocol", f"From {server}, {error}.", retryable)
-        case socket.gaierror():
-            message = f"The host of {server} is not found: {error.strerror}. Check the base URL."
-            return Failure("provider_unreachable", message, error.errno == socket.EAI_AGAIN)
-        case _:
-            cause = os.strerror(error.errno) if error.errno else str(error) or "connection lost"
-            message = f"Cannot talk to {server}: {cause}. Check that the server is running."
-            return Failure("provider_unreachable", message, retryable=True)
+def _is_page(content_type: str, body: str) -> bool:
+    return "html" in content_type.lower() or body.lstrip().lower().startswith(
+        ("<!doctype", "<html")
+    )
+
+
+def _blocked(status: int, content_type: str, body: str) -> Failure:
+    start = " ".join(body.split())[:300]
+    problem = f"A web page came in place of the model's answer ({status}, {content_type}: {start})"
+    cure = "A proxy or a sign-in page is in the way, or the base URL is wrong."
+    return Failure("provider_blocked", f"{problem}. {cure}", status=status)
+
+
+def _mendable(body: str, status: int | None) -> Failure | None:
+    """Refusals that a plugin can cure, whichever status this server gives them."""
+    if status in (401, 403, 407, 429):
+        return None
+    for code, pattern in _MENDABLE.items():
+        if re.search(pattern, body, re.I):
+            return Failure(
+                code, f"The server refused the request: {_explanation(body)}", status=status
+            )
+    return _overflow(body, status)
 
 
 def _overflow(body: str, status: int | None) -> Failure | None:
-    if status in (401, 403, 429) or not (status == 413 or re.search(_OVERFLOW, body, re.I)):
+    if not (status == 413 or re.search(_OVERFLOW, body, re.I)):
         return None
     sizes = (found[1] for pattern in _WINDOW if (found := re.search(pattern, body, re.I)))
     window = int(next(sizes, "0").replace(",", ""))
@@ -122,13 +144,16 @@ def _overflow(body: str, status: int | None) -> Failure | None:
     return Failure(OVERFLOW, message, status=status, window=window if window >= 256 else None)
 
 
+def _parsed(body: str) -> object:
+    try:
+        return json.loads(body)
+    except (ValueError, RecursionError):
+        return None
+
+
 def _error_in(body: str) -> object:
     """Servers send an object under `error`, a string there, a flat object, or no JSON at all."""
-    try:
-        parsed = json.loads(body)
-    except (ValueError, RecursionError):
-        return body
-    return parsed.get("error") or parsed if is_object(parsed) else body
+    return parsed.get("error") or parsed if is_object(parsed := _parsed(body)) else body
 
 
 def _explanation(body: str) -> str:

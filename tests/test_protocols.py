@@ -1,0 +1,181 @@
+"""Conformance of both protocols, signatures, switching between them, options and images."""
+
+import json
+
+import pytest
+from support import KEY, NO_RETRY
+
+from deepseek_harness.core.llm import Route
+from deepseek_harness.core.messages import Reasoning, Text, ToolCall
+from deepseek_harness.core.stream import Usage
+from deepseek_harness.testing import DONE, ModelServer, Reply, call, record, refuse, say
+from deepseek_harness.testing.conformance import CASES, Subject
+
+PNG = b"\x89PNG\r\n\x1a\n" + bytes(30)
+MESSAGES = {"protocol": "anthropic"}
+
+
+def chat_stream(blocks, usage, cut):
+    def delta(index, block):
+        if not isinstance(block, ToolCall):
+            return {"content" if isinstance(block, Text) else "reasoning_content": block.text}
+        function = {"name": block.name, "arguments": block.arguments}
+        return {"tool_calls": [{"index": index, "id": block.id, "function": function}]}
+
+    counts = {"prompt_tokens": usage.input + usage.cached, "completion_tokens": usage.output}
+    counts["prompt_cache_hit_tokens"] = usage.cached
+    end = record({}, "length" if cut else "tool_calls", usage=counts) + DONE
+    return [*(record(delta(*each)) for each in enumerate(blocks)), end]
+
+
+def event(kind, **fields):
+    return f"event: {kind}\ndata: {json.dumps({'type': kind, **fields})}\n\n".encode()
+
+
+def messages_stream(blocks, usage=Usage(), cut=False):  # noqa: B008
+    counts = {"input_tokens": usage.input, "cache_read_input_tokens": usage.cached}
+    pieces = [event("message_start", message={"usage": {**counts, "output_tokens": 1}})]
+    pieces += [event("ping"), event("from_the_future")]
+    for index, block in enumerate(blocks):
+        if isinstance(block, ToolCall):
+            start = {"type": "tool_use", "id": block.id, "name": block.name, "input": {}}
+            deltas = [{"type": "input_json_delta", "partial_json": block.arguments}]
+        elif isinstance(block, Reasoning):
+            start = {"type": "thinking", "thinking": ""}
+            deltas = [{"type": "thinking_delta", "thinking": block.text}]
+            deltas += [{"type": "signature_delta", "signature": f"signed {block.text}"}]
+        elif isinstance(block, Text):
+            start, deltas = (
+                {"type": "text", "text": ""},
+                [{"type": "text_delta", "text": block.text}],
+            )
+        else:
+            start, deltas = block, []
+        pieces += [event("content_block_start", index=index, content_block=start)]
+        pieces += [event("content_block_delta", index=index, delta=each) for each in deltas]
+        pieces += [event("content_block_stop", index=index)]
+    called = any(isinstance(block, ToolCall) for block in blocks)
+    delta = {"stop_reason": "max_tokens" if cut else "tool_use" if called else "end_turn"}
+    end = event("message_delta", delta=delta, usage={"output_tokens": usage.output})
+    return [*pieces, end + event("message_stop")]
+
+
+def rows_for(protocol):
+    return lambda url: {"model": {"base_url": url, "model": "m", "protocol": protocol}}
+
+
+OVERLOADED = {"type": "overloaded_error", "message": "Overloaded"}
+SUBJECTS = {
+    "chat": Subject(rows_for("chat"), chat_stream, record(error=OVERLOADED)),
+    "anthropic": Subject(rows_for("anthropic"), messages_stream, event("error", error=OVERLOADED)),
+}
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.__name__)
+@pytest.mark.parametrize("protocol", SUBJECTS)
+async def test_conformance(desk, protocol, case):
+    await case(SUBJECTS[protocol], desk.home)
+
+
+def answer(*blocks):
+    return Reply(messages_stream(blocks))
+
+
+GLOB, FINE = ToolCall("t1", "glob", '{"pattern": "*"}'), answer(Text("Fine."))
+HIDDEN = {"type": "redacted_thinking", "data": "opaque"}
+
+
+async def test_signatures_go_back_in_order_and_survive_a_restart(desk):
+    options = {"rows": {"model": {**MESSAGES, "api_key": KEY}}, "then": FINE, "session": "s"}
+    async with desk.agent(
+        answer(Reasoning(""), HIDDEN, Reasoning("So."), GLOB), **options
+    ) as scene:
+        assert (await scene.ask()).text == "Fine."
+    async with desk.agent(**options) as scene:
+        await scene.ask()
+        [request] = scene.server.requests
+    assert request.path == "/v1/messages" and request.headers["x-api-key"] == KEY
+    assert request.body["max_tokens"] > 0 and "Verify." in request.body["system"]
+    assert [m["role"] for m in request.messages] == ["user", "assistant"] * 2 + ["user"]
+    assert request.messages[1]["content"] == [
+        {"type": "thinking", "thinking": "", "signature": "signed "},
+        HIDDEN,
+        {"type": "thinking", "thinking": "So.", "signature": "signed So."},
+        {"type": "tool_use", "id": "t1", "name": "glob", "input": {"pattern": "*"}},
+    ]
+    assert request.messages[2]["content"][0]["tool_use_id"] == "t1"
+    assert desk.cli("sessions", "verify", "s").status == 0
+
+
+async def test_signatures_that_the_server_disowns_are_dropped_for_good(desk):
+    stale = refuse(400, "The block is bound to a different conversation.")
+    script = answer(Reasoning("So."), GLOB), stale
+    async with desk.agent(*script, then=FINE, rows={**NO_RETRY, "model": MESSAGES}) as scene:
+        assert (await scene.ask()).text == "Fine."
+        await scene.ask()
+        signed = [b"signed" in request.raw for request in scene.server.requests]
+    assert signed == [False, True, False, False]
+    assert desk.cli("sessions", "verify", desk.log().stem).status == 0
+
+
+async def test_a_session_moves_between_protocols_with_a_valid_history(desk):
+    odd = {"index": 0, "id": "functions.glob:0", "function": {"name": "glob", "arguments": '{"pa'}}
+    first = Reply([record({"reasoning": "Mine.", "tool_calls": [odd]}, "tool_calls"), DONE])
+    with ModelServer(answer(Reasoning("Theirs."), GLOB), then=FINE) as other:
+        row = {"plugin": "builtin.models.server", "base_url": other.url, "model": "b", **MESSAGES}
+        async with desk.agent(first, rows={"other": row}) as scene:
+            for route in ("custom/test", "custom/b", "custom/test"):
+                scene.agent.route = Route.parse(route)
+                assert (await scene.ask()).ending.kind == "completed"
+            back = scene.server.requests[-1]
+    [asked], [result] = (message["content"] for message in other.requests[0].messages[1:3])
+    assert asked["id"] == result["tool_use_id"] and asked["id"].isidentifier()
+    assert asked["input"] == {} and len(back.results) == 2 and b"signed" not in back.raw
+
+
+@pytest.mark.parametrize(
+    ("protocol", "flags", "expected"),
+    [
+        ("chat", "--thinking off", {"thinking": {"type": "disabled"}, "reasoning_effort": "none"}),
+        ("chat", "--effort max", {"reasoning_effort": "max"}),
+        ("anthropic", "--thinking off", {"thinking": {"type": "disabled"}}),
+        ("anthropic", "--effort low", {"output_config": {"effort": "low"}}),
+    ],
+)
+def test_thinking_and_effort_stay_with_their_session(desk, protocol, flags, expected):
+    with ModelServer(then=FINE if protocol == "anthropic" else None) as server:
+        for more in (flags, "--continue", ""):
+            done = desk.cli("run", "Go.", "--llm-protocol", protocol, *more.split(), server=server)
+            assert done.status == 0, done.err
+    sent = [{k: r.body[k] for k in expected if k in r.body} for r in server.requests]
+    assert sent == [expected, expected, {}]
+
+
+@pytest.mark.parametrize("sees", [True, False])
+@pytest.mark.parametrize("protocol", SUBJECTS)
+def test_images_reach_a_model_that_sees_and_others_get_a_note(desk, protocol, sees):
+    desk.write("shot.dat", PNG)
+    read = ToolCall("t1", "read", '{"file_path": "shot.dat"}')
+    script = (
+        (answer(read), FINE) if protocol == "anthropic" else (call("read", file_path="shot.dat"),)
+    )
+    with ModelServer(*script) as server:
+        row = f'base_url = "{server.url}"\nmodel = "m"\nprotocol = "{protocol}"'
+        patch = desk.patch(f"[model]\n{row}\nimages = {str(sees).lower()}")
+        done = desk.cli("run", "Look.", "--attach", "shot.dat", "--patch", patch)
+    assert done.status == 0 and not server.refusals, done.err
+    body = server.requests[-1].raw.decode()
+    assert (body.count("iVBORw0KGgo"), body.count("cannot see images")) == (
+        (2, 0) if sees else (0, 2)
+    )
+    assert "images" not in server.requests[-1].body
+    assert desk.cli("sessions", "verify", desk.log().stem).status == 0
+
+
+async def test_an_image_that_the_server_refuses_does_not_end_the_session(desk):
+    desk.write("a.png", PNG)
+    script = call("read", file_path="a.png"), refuse(500, "failed to decode image"), say("Blind.")
+    async with desk.agent(*script, rows={**NO_RETRY, "model": {"images": True}}) as scene:
+        assert (await scene.ask()).text == "Blind."
+        assert "refused" in scene.server.requests[-1].results[0]
+        assert b"iVBOR" not in scene.server.requests[-1].raw
