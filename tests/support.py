@@ -121,10 +121,10 @@ class Scene:
         return await (await self.agent.followup(text)).result
 
 
-def finish(process, stdin=None):
+def finish(process, stdin=None, patience=100):
     with process:
         try:
-            out, err = process.communicate(stdin, timeout=100)
+            out, err = process.communicate(stdin, timeout=patience)
         finally:
             process.kill()
     texts = {"out": (out or b"").decode(), "err": (err or b"").decode()}

@@ -54,7 +54,9 @@ def test_recorded_streams_assemble_however_they_are_split(path):
     assert joined(Reasoning) == said("reasoning", "reasoning_content", "thinking")
     assert reason == ("max-tokens" if names & set(CUT) else "stop")
     assert assembled(kind, [bytes([byte]) for byte in data]) == whole
-    assert all(assembled(kind, pieces_of(data, draw)) == whole for _ in range(50))
+    for ending in (b"\n", b"\r\n", b"\r"):
+        saved = data.replace(b"\n", ending)
+        assert all(assembled(kind, pieces_of(saved, draw)) == whole for _ in range(20))
 
 
 def test_the_last_count_of_a_messages_stream_stands():

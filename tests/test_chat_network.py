@@ -116,6 +116,13 @@ async def test_a_silent_server_times_out_and_is_dropped(desk, limit, retryable):
     assert (failure.code, failure.retryable) == ("provider_timeout", retryable)
 
 
+async def test_until_the_first_token_only_its_own_limit_counts(desk):
+    waiting = Reply([record({"role": "assistant", "content": ""}), b": ping\n\n", HOLD])
+    model = {"idle_timeout": 0.001, "first_token_timeout": 0.2}
+    failure = await failure_of(desk, waiting, model=model)
+    assert "Raise first_token_timeout" in failure.message and not failure.retryable
+
+
 async def failure_at(desk, url, **model):
     async with running(desk.home, url, {**NO_RETRY, "model": model}) as runtime:
         agent = await runtime.ctx.get(AGENTS).open(str(desk.work))

@@ -9,7 +9,7 @@ from urllib.request import ProxyHandler, build_opener
 
 import peers
 import pytest
-from support import free_port, serving, wait_until
+from support import finish, free_port, serving, wait_until
 
 DEEPSEEK_KEY = os.environ.get("DEEPSEEK_API_KEY")
 TEMPLATES = Path(__file__).parent / "real_model"
@@ -27,7 +27,7 @@ def secret_word_turn(desk, model, env=None):
     desk.write("notes.txt", "The secret word is pelican.")
     desk.patch(STOP_AFTER_FOUR_STEPS, "limit.py")
     patch = f'limit.plugin = "limit.py"\n[model]\n{model}\noptions.max_tokens = 2000'
-    return desk.cli("run", TASK, "--patch", desk.patch(patch), env=env)
+    return finish(desk.start("run", TASK, "--patch", desk.patch(patch), env=env), patience=600)
 
 
 @pytest.mark.skipif(not DEEPSEEK_KEY, reason="needs DEEPSEEK_API_KEY")
@@ -90,5 +90,5 @@ def test_a_real_server_does_a_tool_loop_given_only_its_url(desk, request, server
 def test_doctor_finds_a_real_servers_window(desk, request, server):
     url = request.getfixturevalue(server)
     patch = desk.patch(f'[model]\nbase_url = "{url}"\noptions.temperature = 0')
-    done = desk.cli("doctor", "--patch", patch)
+    done = finish(desk.start("doctor", "--patch", patch), patience=600)
     assert done.status == 0 and "4,096 tokens, as the server says" in done.out, done.out

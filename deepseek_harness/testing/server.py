@@ -98,7 +98,7 @@ class ModelServer:
         self.drop_connections()
 
     def drop_connections(self) -> None:
-        for connection in self.connections:
+        for connection in list(self.connections):  # not those that a client opens meanwhile
             with suppress(OSError):
                 connection.shutdown(socket.SHUT_RDWR)
 
