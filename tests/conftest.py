@@ -57,9 +57,11 @@ def peer():
     """Gives the path of an outside program."""
 
     def find(name):
-        if path := peers.find(name):
+        required = name in os.environ.get("DSHPY_REQUIRED_PEERS", "").split()
+        # A real model takes minutes, so it runs only when it is asked for.
+        if (path := peers.find(name)) and (required or name not in peers.REAL_MODEL):
             return path
-        if name in os.environ.get("DSHPY_REQUIRED_PEERS", "").split():
+        if required:
             pytest.fail(f"{name} should have been installed")
         flag = "--real-model" if name in peers.REAL_MODEL else "--peers"
         return pytest.skip(f"needs {name}; run tests/run.py {flag}")

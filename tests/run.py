@@ -33,7 +33,7 @@ def prepare_environment():
 def main():
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--peers", action="store_true", help="install the outside programs too")
-    parser.add_argument("--real-model", action="store_true", help="and llama.cpp with a model")
+    parser.add_argument("--real-model", action="store_true", help="and run a real model")
     options, for_pytest = parser.parse_known_args()
     prepare_environment()
     required = [*peers.STANDARD * options.peers, *peers.REAL_MODEL * options.real_model]
