@@ -3,6 +3,7 @@
 import codecs
 import json
 import os
+import resource
 from html.parser import HTMLParser
 
 import pytest
@@ -235,3 +236,25 @@ def test_a_stored_run_plays_again_with_no_model_and_notices_a_difference(desk):
     desk.write("a", "bug")
     assert desk.cli("run", "Go.", "--patch", patch).out == "Fixed.\n"
     assert (desk.work / "a").read_text() == "fix"
+
+
+async def test_an_export_destroys_neither_a_log_nor_an_earlier_file(desk):
+    await converse(desk, "other", "one")
+    await converse(desk, "s", "two")
+    logs, link = {log: log.read_bytes() for log in desk.logs}, desk.root / "link.jsonl"
+    link.symlink_to(desk.log("s"))
+    for target in (*logs, link):
+        done = desk.cli("sessions", "export", "s", "-o", target)
+        assert done.status == 2 and "Export elsewhere" in done.err
+    assert {log: log.read_bytes() for log in desk.logs} == logs
+
+    def fill_the_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+
+    earlier, env = desk.write("s.jsonl", "earlier"), {"PYTHONDONTWRITEBYTECODE": "1"}
+    done = desk.cli("sessions", "export", "-o", earlier, preexec_fn=fill_the_disk, env=env)
+    assert done.status == 2 and "File too large" in done.err
+    assert [file.read_text() for file in desk.work.iterdir()] == ["earlier"]
+    assert desk.cli("sessions", "export", "-o", earlier).status == 0
+    assert earlier.read_bytes() == logs[desk.log("s")]
+    assert desk.cli("sessions", "export", "-o", "/dev/stdout").out.startswith("# two")

@@ -5,6 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 
 from ...core.agents import Logged
 from ...core.errors import ConfigError
@@ -34,8 +35,7 @@ class Output:
         """Exact bytes, to a file that only its owner reads, or else to stdout."""
         if path:
             try:
-                with open(path, "wb", opener=for_owner) as file:
-                    file.writelines(pieces)
+                _replace(path, pieces)
             except OSError as error:
                 raise ConfigError(f"Cannot write {path}: {error.strerror}.") from error
         elif sys.stdout.isatty():
@@ -52,6 +52,25 @@ class Output:
             if not isinstance(error, BrokenPipeError):  # a reader may leave, as `head` does
                 log.error("Cannot write to stdout: %s. The session holds it all.", error.strerror)
                 self.failed = True
+
+
+def _replace(path: str, pieces: Iterable[bytes]) -> None:
+    """A file that is there stays as it is until the new one is whole."""
+    if os.path.exists(path) and not (os.path.isfile(path) and os.access(path, os.W_OK)):
+        with open(path, "wb") as file:  # a pipe or a device, or else this gives the right error
+            file.writelines(pieces)
+        return
+    path = os.path.realpath(path)
+    draft = os.path.join(os.path.dirname(path), f".dshpy-{os.urandom(4).hex()}~")
+    try:
+        with open(draft, "xb", opener=for_owner) as file:
+            file.writelines(pieces)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, path)
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(draft)
 
 
 def _without_c1(line: bytes) -> bytes:

@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import json
+import os
 import sys
 import time
 from collections.abc import Sequence
@@ -100,6 +101,9 @@ async def _export(ctx: Context, options: argparse.Namespace, output: Output) -> 
     from .transcript import Transcript
 
     session_id, path = _target(ctx, options), options.output
+    store = os.path.realpath(os.path.join(default_home(), "sessions"))
+    if path and os.path.realpath(path).startswith(f"{store}/"):
+        raise ConfigError(f"{path} is where the sessions themselves are kept. Export elsewhere.")
     implied = next(
         (kind for end, kind in _FORMATS.items() if (path or "").lower().endswith(end)), None
     )
