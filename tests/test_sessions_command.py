@@ -258,3 +258,21 @@ async def test_an_export_destroys_neither_a_log_nor_an_earlier_file(desk):
     assert desk.cli("sessions", "export", "-o", earlier).status == 0
     assert earlier.read_bytes() == logs[desk.log("s")]
     assert desk.cli("sessions", "export", "-o", "/dev/stdout").out.startswith("# two")
+
+
+async def test_a_session_whose_folder_is_missing_runs_nowhere_until_it_is_moved(desk):
+    await converse(desk, "s", "remember me")
+    old, before = desk.work, desk.log().read_bytes()
+    desk.work = old.rename(desk.root / "renamed")
+    with ModelServer(bash("pwd")) as server:
+        refused = desk.cli("run", "Go.", "--session", "s", server=server, cwd=desk.temp)
+        assert refused.status == 2 and f"{old}, which is missing" in refused.err
+        assert not server.requests and desk.log().read_bytes() == before
+        export, take = (each.split()[1:] for each in refused.err.split("there: ")[1].split("|"))
+        data = desk.cli(*export).out.encode()
+        unmoved = desk.cli("sessions", "import", "-", "--as", "x", stdin=data)
+        assert unmoved.status == 2 and f"{old} is missing. Give --here" in unmoved.err
+        assert desk.cli(*take, stdin=data).status == 0
+        assert desk.cli("run", "Go.", "--continue", server=server).status == 0
+    last = server.requests[-1]
+    assert "remember me" in last.text and last.results == [str(desk.work)]

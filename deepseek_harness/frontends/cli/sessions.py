@@ -13,13 +13,13 @@ from ...boot import Row, standard_layers
 from ...core.archive import fork
 from ...core.errors import ConfigError
 from ...core.events import header_in
+from ...core.exports import read_export
 from ...core.home import default_home
 from ...core.revisit import FINDER
 from ...core.sessions import SESSIONS
 from ...kernel import Context
 from ...schema import Json
 from ...worker.launch import Launched
-from ...worker.text import Encoding
 from .output import Output
 from .screen import fit
 from .startup import current_folder, started
@@ -116,19 +116,15 @@ async def _export(ctx: Context, options: argparse.Namespace, output: Output) -> 
 
 
 async def _import(ctx: Context, options: argparse.Namespace, output: Output) -> None:
-    try:
-        with open(options.file, "rb") as file:
-            data = file.read()
-    except OSError as error:
-        raise ConfigError(f"Cannot read {options.file}: {error.strerror}.") from error
-    form = Encoding(data)  # as a shell or an editor may have saved it
-    data = form.decode(data).encode() if form.wide else data[len(form.mark) :]
-    first, _, rest = data.replace(b"\r\n", b"\n").lstrip().partition(b"\n")
+    first, *rest = read_export(options.file) or [b""]
     if not (header := header_in(first)):
         raise ConfigError(f"{options.file} is not a session: it does not begin with a header line.")
     workspace = current_folder() if options.here else str(header.get("workspace", ""))
+    if not os.path.isdir(workspace):
+        cure = "Give --here, in the folder where it should go on."
+        raise ConfigError(f"The session's folder {workspace} is missing. {cure}")
     header |= {"id": options.new_id or str(header.get("id")), "workspace": workspace}
-    ctx.get(SESSIONS).create(header, [rest])
+    ctx.get(SESSIONS).create(header, rest)
     _announce(options, output, header["id"], f"Imported, for the folder {workspace}.")
 
 

@@ -6,10 +6,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from ...core.agents import AGENTS, LOOP, OPENED, Agent
-from ...core.errors import LlmError
+from ...core.errors import ConfigError, LlmError
 from ...core.llm import LLM, Route, no_route
 from ...core.secrets import SECRETS
-from ...core.sessions import SESSIONS, Session, new_session_id
+from ...core.sessions import SESSIONS, Journal, Session, new_session_id
 from ...kernel import CLOSING, Context
 
 inject = (LLM, LOOP, SECRETS, SESSIONS)
@@ -78,8 +78,7 @@ class LiveAgents:
         ctx.effect(journal.close)
         try:
             session = Session(journal, ctx.get(SECRETS))
-            # A session goes on where it began. If that folder has moved, here is the best guess.
-            workspace = journal.workspace if os.path.isdir(journal.workspace) else workspace
+            workspace = _folder_of(journal, workspace)
             agent = self._live[session_id] = Agent(
                 ctx, session, workspace, ctx.get(LLM), ctx.get(LOOP)
             )
@@ -94,3 +93,16 @@ class LiveAgents:
             await ctx.close()
             raise
         return agent
+
+
+def _folder_of(journal: Journal, asked: str) -> str:
+    """A session goes on where it began. In any other folder it could change the wrong files."""
+    if journal.workspace == asked or os.path.isdir(journal.workspace):
+        return journal.workspace
+    problem = (
+        f"works in {journal.workspace}, which is missing"
+        if journal.workspace
+        else "has lost the name of its folder, and did not begin in this one"
+    )
+    copy = f"dshpy sessions export {journal.id} --json | dshpy sessions import - --here --as NEW"
+    raise ConfigError(f"Session {journal.id} {problem}. To go on in a folder, run there: {copy}")

@@ -11,7 +11,7 @@ from zlib import crc32
 
 from ...core.errors import StorageError
 from ...core.events import header_in
-from ...core.home import for_owner
+from ...core.home import for_owner, workspace_key
 from ...schema import Json
 
 FORMAT = 1
@@ -147,8 +147,11 @@ class LogFile:
         if size := os.fstat(self._descriptor).st_size:
             self._closer = b"\n" * (os.pread(self._descriptor, 1, size - 1) != b"\n")
             first = os.pread(self._descriptor, 1 << 16, 0).partition(b"\n")[0]
-            self.workspace = str(
-                check_format(first, self.location).get("workspace", self.workspace)
+            named = str(check_format(first, self.location).get("workspace", ""))
+            # With the header lost, the place of the log can still confirm the caller's folder.
+            filed_under = os.path.basename(os.path.dirname(self.location))
+            self.workspace = named or self.workspace * (
+                filed_under == workspace_key(self.workspace)
             )
         else:
             self._new = True
