@@ -276,3 +276,42 @@ async def test_a_session_whose_folder_is_missing_runs_nowhere_until_it_is_moved(
         assert desk.cli("run", "Go.", "--continue", server=server).status == 0
     last = server.requests[-1]
     assert "remember me" in last.text and last.results == [str(desk.work)]
+
+
+async def test_import_names_the_damaged_lines_and_fails(desk):
+    await converse(desk, "s", "Café", script=[say("kept")])
+    whole = desk.log().read_bytes()
+    lines = whole.splitlines(keepends=True)
+    for name, (data, line) in {
+        "cp1252": (whole.decode().encode("cp1252"), 2),
+        "cut": (whole[:-9], len(lines)),
+        "twice": (whole * 2, len(lines) + 1),
+        "gap": (b"".join(lines[:3] + lines[4:]), 4),
+        "blank": (b"\n" + whole[:-9], len(lines) + 1),
+        "headless": (b"".join(lines[1:])[:-9], len(lines) - 1),
+    }.items():
+        done = desk.cli("sessions", "import", desk.write(name, data), "--as", name, "--here")
+        assert done.status == 1 and done.err.startswith(f"dshpy: Line {line} of "), done.err
+        assert b'"kept"' in desk.log(name).read_bytes()
+    early = desk.cli("sessions", "import", "-", "--as", "early", stdin=b"".join(lines[:-1]))
+    assert early.status == 0 and "ends in the middle of turn 1" in early.err
+    for junk in (b"", b"# Notes\nNone.\n"):
+        done = desk.cli("sessions", "import", "-", "--as", "junk", "--here", stdin=junk)
+        assert done.status == 2 and "is not a session" in done.err
+
+
+async def test_a_log_with_a_damaged_header_stays_in_its_folder_and_can_be_imported(desk):
+    await converse(desk, "s", "needle")
+    whole, file = desk.log().read_bytes(), desk.root / "s.jsonl"
+    desk.log().write_bytes(b"X" + whole[1:])
+    assert ids(desk, "fork", "s", "--as", "f") == ["f"]
+    assert ids(desk, "list") == ids(desk, "search", "needle") == ["f", "s"]
+    assert desk.cli("sessions", "list", cwd=desk.temp).out == ""
+    with ModelServer() as server:
+        elsewhere = desk.cli("run", "Go.", "--session", "f", server=server, cwd=desk.temp)
+    assert elsewhere.status == 2 and "lost the name of its folder" in elsewhere.err
+    assert "needle" in (await converse(desk, "f", "again"))[0].text
+    desk.cli("sessions", "export", "s", "-o", file)
+    assert "--as ID and --here" in desk.cli("sessions", "import", file, "--as", "i").err
+    assert ids(desk, "import", file, "--as", "i", "--here") == ["i"]
+    assert desk.log("i").read_bytes().splitlines()[1:] == whole.splitlines()[1:]

@@ -12,12 +12,12 @@ from itertools import chain
 from ...boot import Row, standard_layers
 from ...core.archive import fork
 from ...core.errors import ConfigError
-from ...core.events import header_in
+from ...core.events import Lines, header_in
 from ...core.exports import read_export
 from ...core.home import default_home
 from ...core.revisit import FINDER
 from ...core.sessions import SESSIONS
-from ...kernel import Context
+from ...kernel import Context, log
 from ...schema import Json
 from ...worker.launch import Launched
 from .output import Output
@@ -25,6 +25,7 @@ from .screen import fit
 from .startup import current_folder, started
 
 _STORAGE_ROWS = ("sessions", "session-finder")
+_MAX_PROBLEMS = 20
 _FORMATS = {".md": "markdown", ".html": "html", ".htm": "html", ".jsonl": "jsonl"}
 
 
@@ -115,17 +116,42 @@ async def _export(ctx: Context, options: argparse.Namespace, output: Output) -> 
     output.save(path, chain([next(lines, b"")], lines))
 
 
-async def _import(ctx: Context, options: argparse.Namespace, output: Output) -> None:
-    first, *rest = read_export(options.file) or [b""]
-    if not (header := header_in(first)):
-        raise ConfigError(f"{options.file} is not a session: it does not begin with a header line.")
+async def _import(ctx: Context, options: argparse.Namespace, output: Output) -> int:
+    """What is whole is stored even if some is not, as this may be the only copy."""
+    from .verify import check
+
+    lines = read_export(options.file)
+    header = header_in(lines[0]) if lines else None
+    rest = lines[1:] if header else _without_header(lines, options)
+    header = header or {}
     workspace = current_folder() if options.here else str(header.get("workspace", ""))
     if not os.path.isdir(workspace):
         cure = "Give --here, in the folder where it should go on."
-        raise ConfigError(f"The session's folder {workspace} is missing. {cure}")
-    header |= {"id": options.new_id or str(header.get("id")), "workspace": workspace}
-    ctx.get(SESSIONS).create(header, rest)
-    _announce(options, output, header["id"], f"Imported, for the folder {workspace}.")
+        raise ConfigError(f"The session's folder {workspace or 'name'} is missing. {cure}")
+    new_id, store = options.new_id or str(header.get("id")), ctx.get(SESSIONS)
+    store.create(header | {"id": new_id, "workspace": workspace}, rest)
+    checked = check(lambda: store.read(new_id))
+    added = checked.lines - len(lines)  # a header, where the file had no line for one
+    for line, problem in checked.problems[:_MAX_PROBLEMS]:
+        log.error("Line %d of %s %s.", line - added, options.file, problem)
+    if count := len(checked.problems):
+        cure = f"To try a whole copy, in UTF-8, first run: dshpy sessions delete {new_id}"
+        log.error("Faults in all: %d. The session lacks what damaged lines held. %s", count, cure)
+    elif checked.history.in_turn:
+        log.warning("The file ends in the middle of turn %d.", checked.history.turn)
+    what = f"Imported{' with damage' * bool(count)}, for the folder {workspace}."
+    _announce(options, output, new_id, what)
+    return int(bool(count))
+
+
+def _without_header(lines: list[bytes], options: argparse.Namespace) -> list[bytes]:
+    """The lines that follow a header that is damaged or gone."""
+    if not any(Lines(lines)):
+        raise ConfigError(f"{options.file} is not a session: it has no header and no events.")
+    if not (options.new_id and options.here):
+        cure = "Give --as ID and --here, in the folder where it should go on."
+        raise ConfigError(f"The header of {options.file} is damaged or gone. {cure}")
+    return lines if any(Lines(lines[:1])) else lines[1:]
 
 
 async def _fork(ctx: Context, options: argparse.Namespace, output: Output) -> None:

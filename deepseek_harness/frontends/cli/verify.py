@@ -4,7 +4,8 @@ import argparse
 import re
 import zlib
 from binascii import a2b_base64
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 from ...core.errors import ConfigError
 from ...core.events import CHUNK, Event, Lines, header_in
@@ -13,6 +14,14 @@ from ...core.llm import LLM, Request
 from ...core.sessions import SESSIONS
 from ...kernel import Context
 from .output import Output
+
+
+class Checked(NamedTuple):
+    history: History
+    lines: int
+    requests: int
+    problems: list[tuple[int, str]]
+    """Each with the number of its line."""
 
 
 def verify(ctx: Context, session_id: str, options: argparse.Namespace, output: Output) -> int:
@@ -26,11 +35,7 @@ def verify(ctx: Context, session_id: str, options: argparse.Namespace, output: O
                 {**request.header.to_json(), "messages": [m.to_json() for m in request.messages]}
             )
         return 0
-    history, lines = History(), Lines(store.read(session_id))
-    requests = sum(event.type.startswith("assistant/") for event in history.fold(lines))
-    problems = sorted(
-        [*((n, "is damaged") for n in lines.damaged), *_flaws(store.read(session_id))]
-    )
+    history, lines, requests, problems = check(lambda: store.read(session_id))
     if options.json:
         found = [{"line": line, "problem": problem} for line, problem in problems]
         output.json(
@@ -41,9 +46,16 @@ def verify(ctx: Context, session_id: str, options: argparse.Namespace, output: O
             "All else is whole, and the session can be continued." if problems else "No faults."
         )
         state = f" Turn {history.turn} is running, or was cut short." * history.in_turn
-        counts = f"{lines.number:,} lines, {requests:,} requests. {verdict}{state}"
+        counts = f"{lines:,} lines, {requests:,} requests. {verdict}{state}"
         output.text("\n".join([*(f"Line {line} {problem}." for line, problem in problems), counts]))
     return int(bool(problems))
+
+
+def check(read: Callable[[], Iterable[bytes]]) -> Checked:
+    history, lines = History(), Lines(read())
+    requests = sum(event.type.startswith("assistant/") for event in history.fold(lines))
+    problems = sorted([*((n, "is damaged") for n in lines.damaged), *_flaws(read())])
+    return Checked(history, lines.number, requests, problems)
 
 
 def _flaws(stored: Iterable[bytes]) -> list[tuple[int, str]]:

@@ -1,7 +1,6 @@
 """Provides `session-finder`. The index is opened only when somebody looks for a session."""
 
 import asyncio
-import os
 from collections.abc import Sequence
 
 from ...core.home import HOME
@@ -14,14 +13,12 @@ inject = (HOME, SESSIONS)
 
 
 def apply(ctx: Context) -> None:
-    ctx.provide(
-        FINDER, IndexedFinder(os.path.join(ctx.get(HOME), "index.sqlite3"), ctx.get(SESSIONS))
-    )
+    ctx.provide(FINDER, IndexedFinder(ctx.get(HOME), ctx.get(SESSIONS)))
 
 
 class IndexedFinder:
-    def __init__(self, path: str, store: Sessions) -> None:
-        self._path = path
+    def __init__(self, home: str, store: Sessions) -> None:
+        self._home = home
         self._store = store
 
     async def list(self, workspace: str | None, limit: int) -> Sequence[Json]:
@@ -33,4 +30,4 @@ class IndexedFinder:
     async def _find(self, words: str | None, workspace: str | None, limit: int) -> Sequence[Json]:
         from .index import find
 
-        return await asyncio.to_thread(find, self._path, self._store, words, workspace, limit)
+        return await asyncio.to_thread(find, self._home, self._store, words, workspace, limit)

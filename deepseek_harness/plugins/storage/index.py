@@ -5,6 +5,7 @@ import os
 import re
 import sqlite3
 from contextlib import closing, suppress
+from functools import partial
 from itertools import chain
 
 from ...core.archive import Ledger, events_of
@@ -14,6 +15,7 @@ from ...core.home import for_owner
 from ...core.secrets import valid_text
 from ...core.sessions import Sessions
 from ...schema import Json
+from .jsonl import is_filed_under
 
 _VERSION = 1
 _SCHEMA = f"""
@@ -32,14 +34,15 @@ _MAX_TEXT = 200_000_000  # characters of one session; SQLite refuses a value of 
 
 
 def find(
-    path: str, store: Sessions, words: str | None, workspace: str | None, limit: int
+    home: str, store: Sessions, words: str | None, workspace: str | None, limit: int
 ) -> list[Json]:
     """Sessions with all of `words`, or with None all sessions."""
     phrases = [] if words is None else _phrases(words)
+    path = os.path.join(home, "index.sqlite3")
     for _ in range(2):  # the second time, with a new file
         try:
             os.close(for_owner(path, os.O_CREAT | os.O_RDWR))
-            return _find(path, store, phrases, workspace, limit)
+            return _find(path, home, store, phrases, workspace, limit)
         except (sqlite3.Error, ValueError) as error:
             if "locked" in str(error):
                 break
@@ -47,11 +50,11 @@ def find(
                 os.unlink(path)
         except OSError:
             break
-    return _find(":memory:", store, phrases, workspace, limit)  # slow, and right
+    return _find(":memory:", home, store, phrases, workspace, limit)  # slow, and right
 
 
 def _find(
-    place: str, store: Sessions, phrases: list[str], workspace: str | None, limit: int
+    place: str, home: str, store: Sessions, phrases: list[str], workspace: str | None, limit: int
 ) -> list[Json]:
     with closing(sqlite3.connect(place, timeout=30)) as db:
         if (version := db.execute("PRAGMA user_version").fetchone()[0]) == 0:
@@ -59,11 +62,13 @@ def _find(
         elif version != _VERSION:
             raise sqlite3.DatabaseError("another version")
         _refresh(db, store, with_text=bool(phrases))
+        db.create_function("filed_here", 1, partial(is_filed_under, home, workspace or ""))
         query = _query(phrases)
         matching = "rowid IN (SELECT rowid FROM texts WHERE texts MATCH :query)" if query else "1"
         rows = db.execute(
             f"SELECT rowid, facts FROM sessions WHERE {matching}"
-            " AND (:workspace IS NULL OR workspace = :workspace)"
+            " AND (:workspace IS NULL OR workspace = :workspace"
+            " OR (workspace = '' AND filed_here(id)))"
             " ORDER BY changed DESC LIMIT :limit",
             {"query": query, "workspace": workspace and valid_text(workspace), "limit": limit},
         ).fetchall()

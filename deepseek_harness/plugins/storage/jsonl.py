@@ -14,6 +14,7 @@ from ...schema import Json
 from .logfile import LogFile, check_format, header_line, lock, reporting, sidecar
 
 _SESSION_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
+_FOLDER = "sessions"
 _ENDING = ".jsonl"
 
 inject = (HOME,)
@@ -26,7 +27,7 @@ def apply(ctx: Context) -> None:
 class Store:
     def __init__(self, home: str) -> None:
         self._home = home
-        self._root = os.path.join(home, "sessions")
+        self._root = os.path.join(home, _FOLDER)
 
     def open(self, session_id: str, workspace: str) -> LogFile:
         with reporting("open a session in", self._root):
@@ -49,7 +50,7 @@ class Store:
             raise ConfigError(f"There is a session {header['id']} already. Choose another id.")
         check_format(first := header_line(header), f"Session {header['id']}")
         with reporting("create a session in", self._root):
-            path = self._new_path(header["id"], header["workspace"])
+            path = self._beside_parent(header) or self._new_path(header["id"], header["workspace"])
             draft = sidecar(path, os.urandom(4).hex())
             try:
                 with open(draft, "xb", opener=for_owner) as file:
@@ -97,9 +98,21 @@ class Store:
             raise StorageError(f"There is no session {session_id}. See: dshpy sessions list --all")
         return path
 
+    def _beside_parent(self, header: Json) -> str | None:
+        """A fork of a log that has lost its header belongs to the same folder all the same."""
+        if header["workspace"] or not (parent := header.get("parent")):
+            return None
+        return os.path.join(os.path.dirname(self._require(parent)), header["id"] + _ENDING)
+
     def _new_path(self, session_id: str, workspace: str) -> str:
         make_private(folder := os.path.join(self._root, workspace_key(workspace)))
         return os.path.join(folder, session_id + _ENDING)
+
+
+def is_filed_under(home: str, workspace: str, session_id: str) -> bool:
+    """All that tells a session's folder once its header is damaged."""
+    folder = os.path.join(home, _FOLDER, workspace_key(workspace))
+    return os.path.isfile(os.path.join(folder, session_id + _ENDING))
 
 
 def _stamps_in(folder: str) -> dict[str, tuple[int, int]]:
