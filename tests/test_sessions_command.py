@@ -1,4 +1,4 @@
-"""Finding, showing, forking, exporting and replaying stored sessions."""
+"""Finding, showing, forking, exporting and importing stored sessions."""
 
 import codecs
 import json
@@ -218,24 +218,6 @@ async def test_a_listener_cannot_send_what_is_not_in_the_log(desk):
     async with desk.agent() as scene:
         scene.runtime.ctx.on(STREAM, sly)
         assert "not what was logged" in (await scene.ask()).ending.error.message
-
-
-def test_a_stored_run_plays_again_with_no_model_and_notices_a_difference(desk):
-    desk.write("a", "bug")
-    script = (
-        call("read", path="a"),
-        call("edit", path="a", old_string="bug", new_string="fix"),
-        say("Fixed."),
-    )
-    with ModelServer(*script) as server:
-        desk.cli("run", "Go.", server=server)
-    desk.cli("sessions", "export", "-o", desk.root / "run.jsonl")
-    patch = desk.patch(f'replay.session = "{desk.root}/run.jsonl"')
-    diverged = desk.cli("run", "Go.", "--patch", patch)
-    assert diverged.status == 1 and 'is now "old_string is not' in diverged.err.replace("'", '"')
-    desk.write("a", "bug")
-    assert desk.cli("run", "Go.", "--patch", patch).out == "Fixed.\n"
-    assert (desk.work / "a").read_text() == "fix"
 
 
 async def test_an_export_destroys_neither_a_log_nor_an_earlier_file(desk):
