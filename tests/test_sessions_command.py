@@ -174,7 +174,13 @@ async def test_in_exports_and_on_terminals_text_stays_text(desk):
     markdown = desk.cli("sessions", "export").out
     assert "Use `a<b`. \\<script>alert(1)\\</script> \\![x]" in markdown
     assert "\n````\n" in markdown and "<b>\n```\n\n*completed" in markdown
-    for action in (["show"], ["list"], ["search", "alert"]):
+    for action in (
+        ["show"],
+        ["list"],
+        ["search", "alert"],
+        ["export"],
+        ["export", "--format=html"],
+    ):
         assert "\x1b" not in desk.cli("sessions", *action).out
 
 
@@ -297,3 +303,25 @@ async def test_a_log_with_a_damaged_header_stays_in_its_folder_and_can_be_import
     assert "--as ID and --here" in desk.cli("sessions", "import", file, "--as", "i").err
     assert ids(desk, "import", file, "--as", "i", "--here") == ["i"]
     assert desk.log("i").read_bytes().splitlines()[1:] == whole.splitlines()[1:]
+
+
+async def test_markdown_keeps_code_as_it_is_and_lets_no_html_out_of_it(desk):
+    unchanged = [
+        "1. Run this:\n\n   ```python\n   if a < b:\n       print(`x`)\n   ```\n2. Then this.",
+        "- a\n  - b\n\n    ~~~\n    <b>\n    ~~~",
+        "Quote:\n\n> ```\n> a < b\n> ```",
+        "Use ``a`<b`` or `List<int>`.",
+        "Indented:\n\n    if a < b:\n        pass",
+    ]
+    changed = {
+        "- a\n  ```\n<b>\n  ```\n<i>": "- a\n  ```\n  <b>\n  ```\n\\<i>",
+        "a\n    ```\n    <b>": "a\n\n    ```\n    <b>\n    ```",
+        "> ```\n<b>": "> ```\n> ```\n\\<b>",
+        "- a\n\n    <b>": "- a\n\n    \\<b>",
+        "a ``<b>` \x1b]0;t\x07": "a \\`\\`\\<b>\\` \\x1b]0;t\\x07",
+    }
+    answers = {each: each for each in unchanged} | changed
+    await converse(desk, "s", *["Go."] * len(answers), script=[*map(say, answers)])
+    markdown = desk.cli("sessions", "export").out
+    for expected in answers.values():
+        assert f"\n\n{expected}\n\n*completed" in markdown

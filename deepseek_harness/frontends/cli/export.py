@@ -3,6 +3,8 @@
 import re
 from html import escape
 
+from .prose import fence_for, prose
+from .screen import harmless
 from .transcript import Item, Transcript, summary_of
 
 _STYLE = """
@@ -26,7 +28,7 @@ def as_html(transcript: Transcript) -> str:
         '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
         f"<title>{title}</title>\n<style>{_STYLE}</style>\n<h1>{title}</h1>"
     )
-    return "\n".join([head, *map(_html, [facts, *transcript.items]), ""])
+    return harmless("\n".join([head, *map(_html, [facts, *transcript.items]), ""]))
 
 
 def _html(item: Item) -> str:
@@ -43,32 +45,15 @@ def as_markdown(transcript: Transcript) -> str:
 
 
 def _markdown(item: Item) -> str:
+    text = harmless(item.text.strip())
     if item.kind == "detail":
-        fence = "`" * max(3, 1 + max(map(len, re.findall("`+", item.text)), default=0))
-        return f"**{_plain(item.label)}**\n\n{fence}\n{item.text.strip()}\n{fence}"
+        return f"**{_plain(item.label)}**\n\n{fence_for(text)}\n{text}\n{fence_for(text)}"
     if item.kind == "assistant":
-        return _prose(item.text.strip())
+        return prose(text)
     if item.kind == "user":
-        return "\n".join(f"> {_plain(line)}  " for line in item.text.strip().splitlines())
-    return f"## {item.text}" if item.kind == "turn" else f"*{_plain(' '.join(item.text.split()))}*"
+        return "\n".join(f"> {_plain(line)}  " for line in text.splitlines())
+    return f"## {text}" if item.kind == "turn" else f"*{_plain(' '.join(text.split()))}*"
 
 
 def _plain(text: str) -> str:
-    return re.sub(r"([\\`*_\[\]<>#|~&])", r"\\\1", text)
-
-
-def _prose(text: str) -> str:
-    """The model's own Markdown, without raw HTML or images, and with no code block left open."""
-    lines: list[str] = []
-    fence = ""
-    for line in text.splitlines():
-        if fence:
-            fence = "" if re.fullmatch(rf" {{0,3}}{fence}{fence[0]}*\s*", line) else fence
-        elif opening := re.fullmatch(r"(`{3,})[^`]*|(~{3,}).*", line):
-            fence = opening[1] or opening[2]
-        else:
-            line = re.sub(
-                r"(\\.|(?<!`)`[^`]+`(?!`))|([<`]|!(?=\[))", lambda m: m[1] or f"\\{m[2]}", line
-            )
-        lines.append(line)
-    return "\n".join([*lines, fence]).strip()
+    return re.sub(r"([\\`*_\[\]<>#|~&])", r"\\\1", harmless(text))
