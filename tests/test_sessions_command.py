@@ -7,13 +7,13 @@ import resource
 from html.parser import HTMLParser
 
 import pytest
-from support import bash, plugin
+from support import bash, plugin, until
 
 from deepseek_harness.core.llm import STREAM
 from deepseek_harness.core.prompt import PROMPT
 from deepseek_harness.core.revisit import FINDER
 from deepseek_harness.core.steps import REQUEST
-from deepseek_harness.testing import ModelServer, call, running, say
+from deepseek_harness.testing import HOLD, ModelServer, Reply, call, running, say
 
 PRICE = {"model": {"price": {"input": 1000, "cached": 0, "output": 10_000}}}  # 0.11 a step
 NASTY = "<script>alert(1)</script> ![x](http://img.invalid/a) \x1b[2J\n```\n<b>"
@@ -325,3 +325,16 @@ async def test_markdown_keeps_code_as_it_is_and_lets_no_html_out_of_it(desk):
     markdown = desk.cli("sessions", "export").out
     for expected in answers.values():
         assert f"\n\n{expected}\n\n*completed" in markdown
+
+
+async def test_verify_prints_no_request_for_a_step_that_sent_none(desk):
+    rows = {"model": {"context_window": 8000}}
+    assert len(await converse(desk, "s", "one", "x y " * 20_000, rows=rows, window=8000)) == 1
+    for step in ("2", "2.1"):
+        done = desk.cli("sessions", "verify", "--step", step)
+        assert (done.status, done.out) == (2, "") and "made no request" in done.err
+    async with desk.agent(Reply([HOLD]), session="cancelled") as scene:
+        await scene.agent.followup("Go.")
+        await until(scene.server.holding.is_set)
+    done = desk.cli("sessions", "verify", "cancelled", "--step", 1)
+    assert done.out.encode() == scene.server.requests[0].raw and "cut short" in done.err

@@ -12,8 +12,10 @@ from ...core.events import CHUNK, Event, Lines, header_in
 from ...core.history import History
 from ...core.llm import LLM, Request
 from ...core.sessions import SESSIONS
-from ...kernel import Context
+from ...kernel import Context, log
 from .output import Output
+
+_CUT_SHORT = ("aborted", "interrupted")
 
 
 class Checked(NamedTuple):
@@ -87,12 +89,24 @@ def _request_of(stored: Iterable[bytes], step: str) -> tuple[Request, str]:
     if not re.fullmatch(r"\d+(\.\d+)?", step):
         raise ConfigError("--step takes a step's number in the session, or TURN.STEP such as 2.1.")
     history, count, found = History(), 0, None
+    unanswered, last = None, ""
     for event in history.fold(Lines(stored)):
         count += event.type == "step/start"
-        sent = event.type in ("assistant/message", "assistant/attempt") and history.header
-        waiting = event.type == "step/end" and found is None and history.header  # cut short
-        if (sent or waiting) and step in (str(count), f"{history.turn}.{history.step}"):
-            found = history.request(), str(history.origin.get("protocol"))
-    if found is None:
+        if history.header and step in (str(count), f"{history.turn}.{history.step}"):
+            if event.type in ("assistant/message", "assistant/attempt"):
+                found = _request_in(history)
+            elif event.type == "step/end" and last != "compaction/request":
+                unanswered = _request_in(history)
+            # A request that fails is logged, so a step that failed without one sent nothing.
+            elif event.type == "turn/end" and event.data["reason"]["kind"] not in _CUT_SHORT:
+                unanswered = None
+        last = event.type
+    if not (request := found or unanswered):
         raise ConfigError(f"Step {step} made no request. The session has {count} steps.")
-    return found
+    if not found:
+        log.warning("Step %s was cut short, so this request may not have been sent.", step)
+    return request
+
+
+def _request_in(history: History) -> tuple[Request, str]:
+    return history.request(), str(history.origin.get("protocol"))
