@@ -338,3 +338,20 @@ async def test_verify_prints_no_request_for_a_step_that_sent_none(desk):
         await until(scene.server.holding.is_set)
     done = desk.cli("sessions", "verify", "cancelled", "--step", 1)
     assert done.out.encode() == scene.server.requests[0].raw and "cut short" in done.err
+
+
+async def test_search_finds_words_inside_sentences_that_have_no_spaces(desk):
+    texts = {
+        "th": "ภาษาไทยไม่ยาก",
+        "lo": "ຂ້ອຍເວົ້າພາສາລາວ",
+        "km": "ខ្ញុំនិយាយភាសាខ្មែរ",
+        "my": "ကျွန်တော်မြန်မာစကားပြောတယ်",
+    }
+    for name, text in texts.items():
+        await converse(desk, name, text)
+    async with running(desk.home) as runtime:
+        wanted = {"ไทย": "th", "ไม่": "th", "ไม้": "", "ພາສາ": "lo", "ភាសា": "km", "စကား": "my"}
+        for word, name in wanted.items():
+            found = await runtime.ctx.get(FINDER).search(word, None, 10)
+            assert " ".join(each["id"] for each in found) == name, word
+            assert all(texts[name] in each["excerpt"] for each in found)

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import sqlite3
+import unicodedata
 from contextlib import closing, suppress
 from functools import partial
 from itertools import chain
@@ -17,18 +18,34 @@ from ...core.sessions import Sessions
 from ...schema import Json
 from .jsonl import is_filed_under
 
-_VERSION = 1
+_VERSION = 2
+_SOUTHEAST_ASIAN = (
+    (0x0E00, 0x0EFF),  # Thai, Lao
+    (0x1000, 0x109F),  # Myanmar
+    (0x1780, 0x17FF),  # Khmer
+    (0x1950, 0x19DF),  # Tai Le, New Tai Lue
+    (0x1A00, 0x1AAF),  # Buginese, Tai Tham
+    (0x1B00, 0x1B7F),  # Balinese
+    (0xA980, 0xA9FF),  # Javanese, more Myanmar
+    (0xAA60, 0xAADF),  # more Myanmar, Tai Viet
+)
+_LETTERS = "".join(chr(n) for low, high in _SOUTHEAST_ASIAN for n in range(low, high + 1))
+# Their vowels and tones tell words apart, and SQLite would drop them as it does punctuation.
+_MARKS = "".join(each for each in _LETTERS if unicodedata.category(each).startswith("M"))
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS sessions (
     id TEXT UNIQUE, changed INTEGER, size INTEGER, has_text INTEGER, workspace TEXT, facts TEXT);
 CREATE INDEX IF NOT EXISTS stamps ON sessions (changed, id, size, has_text, workspace);
-CREATE VIRTUAL TABLE IF NOT EXISTS texts USING fts5(text);
+CREATE VIRTUAL TABLE IF NOT EXISTS texts USING fts5(
+    text, tokenize = "unicode61 tokenchars '{_MARKS}'");
 PRAGMA user_version = {_VERSION};
 COMMIT;
 """
 # These scripts have no spaces, so each character is a token, and a word is a phrase of them.
-_UNSPACED = "[\u2e80-\u9fff\uac00-\ud7af\uf900-\ufaff\U00020000-\U0003ffff]+"
+_UNSPACED = (
+    f"[{_LETTERS}\u2e80-\ua4cf\uac00-\ud7af\uf900-\ufaff\uff66-\uff9f\U00020000-\U0003ffff]+"
+)
 _GAP = "\x1f"
 _MAX_TEXT = 200_000_000  # characters of one session; SQLite refuses a value of over 1 GB
 
