@@ -3,12 +3,16 @@ import json
 import os
 import pty
 import random
+import shutil
 import signal
+import sys
+import time
 
 import pytest
-from support import FULL_ACCESS, bash, finish, person, until, wait_until
+from support import FULL_ACCESS, after, bash, finish, person, until, wait_until
 
 from deepseek_harness.core.commands import COMMANDS
+from deepseek_harness.core.errors import ConfigError
 from deepseek_harness.core.revisit import REWINDER
 from deepseek_harness.testing import ModelServer, call, say
 
@@ -57,13 +61,15 @@ async def test_what_commands_did_is_undone_byte_for_byte_and_git_is_untouched(de
     )
     async with desk.agent(bash(mess)) as scene:
         await scene.ask()
-        after, rewind = files(desk), rewinder(scene)
+        changed, rewind = files(desk), rewinder(scene)
         preview = await rewind(1, apply=False)
-        assert files(desk) == after and preview.files and not any(s.conflict for s in preview.files)
+        assert (
+            files(desk) == changed and preview.files and not any(s.conflict for s in preview.files)
+        )
         await rewind(1)
         assert files(desk) == before and not (desk.work / "new").exists()
         await rewind(None)
-        assert files(desk) == after
+        assert files(desk) == changed
     assert {p: p.read_bytes() for p in (desk.work / ".git").rglob("*") if p.is_file()} == repository
 
 
@@ -191,3 +197,167 @@ def test_the_command_previews_asks_and_undoes(desk):
     os.close(ours), os.close(theirs)
     assert desk.cli("sessions", "rewind", "--undo", "--yes").status == 0
     assert (desk.work / "a").read_text() == "1"
+
+
+def steps(desk, plan):
+    return {os.path.relpath(s.path, desk.work): (s.action, s.conflict) for s in plan.files}
+
+
+def back(desk, *flags, **options):
+    return desk.cli("sessions", "rewind", "--yes", *flags, **options)
+
+
+async def test_an_ignored_file_that_was_moved_is_kept_and_one_that_is_gone_is_named(desk, git):
+    desk.write(".gitignore", ".env\n/data/raw/\n*.key\n")
+    desk.write("data/README", "x")
+    for name in (".env", "data/raw/m.csv", "gone.key"):
+        desk.write(name, f"the only {name}")
+        os.utime(desk.work / name, (1e9, 1e9))
+    async with desk.agent(bash("mv .env .env.bak; mv data dataset; rm gone.key")) as scene:
+        await scene.ask()
+        assert steps(desk, await rewinder(scene)(1)) == {
+            **dict.fromkeys([".env", "data/raw", "gone.key"], ("lost", False)),
+            **dict.fromkeys([".env.bak", "dataset/raw/m.csv"], ("delete", True)),
+            "data/README": ("restore", False),
+            "dataset/README": ("delete", False),
+        }
+    assert (desk.work / ".env.bak").read_text() == "the only .env"
+    assert (desk.work / "dataset/raw/m.csv").read_text() == "the only data/raw/m.csv"
+
+
+async def test_a_session_imported_here_rewinds_this_folder_only(desk, git):
+    async with desk.agent(write("new", "x"), bash("touch made"), session="s") as scene:
+        await scene.ask()
+    copy, before = shutil.copytree(desk.work, desk.user / "copy"), files(desk)
+    desk.cli("sessions", "import", desk.logs[0], "--here", "--as", "t", cwd=copy)
+    assert back(desk, "t", cwd=copy).status == 0
+    assert files(desk) == before and sorted(os.listdir(copy)) == [".git", "a.txt"]
+
+
+async def test_what_the_user_changes_between_commands_is_a_conflict(desk, git):
+    def meanwhile():
+        time.sleep(0.05)  # clear of the commands on either side, by the clock that stamps files
+        for name in ("a.txt", "notes", "shared"):
+            desk.write(name, "mine")
+        (desk.work / "sub/old").unlink()
+        time.sleep(0.05)
+
+    desk.write("sub/old", "x")
+    shared = call("read", file_path="shared"), write("shared", "mine, and the agent's")
+    script = bash("touch early"), after(meanwhile, bash("touch late")), *shared
+    async with desk.agent(*script) as scene:
+        await scene.ask()
+        assert steps(desk, await rewinder(scene)(1)) == {
+            **dict.fromkeys(["early", "late"], ("delete", False)),
+            **dict.fromkeys(["notes", "shared"], ("delete", True)),
+            **dict.fromkeys(["a.txt", "sub/old"], ("restore", True)),
+        }
+    assert sorted(files(desk)) == ["a.txt", "notes", "shared"]
+    assert (desk.work / "a.txt").read_text() == "mine"
+
+
+@pytest.mark.skipif(sys.platform == "darwin", reason="its file names are always UTF-8")
+async def test_names_that_are_not_utf8_come_back_exactly(desk, git):
+    desk.write(os.fsdecode(b"caf\xe9.txt"), "keep")
+    before = files(desk)
+    async with desk.agent(bash(r"rm caf*; touch $'n\351w'"), session="s") as scene:
+        await scene.ask()
+    done = back(desk, "s")
+    assert done.status == 0 and r"restore caf\xe9.txt" in done.out and files(desk) == before
+
+
+async def test_folders_come_back_as_they_were(desk, git):
+    def folders():
+        found = (p for p in desk.work.rglob("*") if p.is_dir() and ".git" not in p.parts)
+        return {p: p.stat().st_mode for p in found}
+
+    for name in ("uploads/tmp", "empty", "also"):
+        (desk.work / name).mkdir(parents=True)
+    for name, mode in (("private", 0o700), ("sealed", 0o555)):
+        desk.write(f"{name}/k", name)
+        (desk.work / name).chmod(mode)
+    before = folders(), files(desk)
+    mess = bash("chmod u+w sealed; rm -r private sealed empty; touch also/x; mkdir -p made/empty")
+    async with desk.agent(write("uploads/tmp/x", ""), write("new/er/x", ""), OK, mess) as scene:
+        await scene.ask()
+        await scene.ask()
+        changed, rewind = (folders(), files(desk)), rewinder(scene)
+        assert not (await rewind(1)).gaps and (folders(), files(desk)) == before
+        (desk.work / "sealed").chmod(0o755)
+        await rewind(None)
+        assert (folders(), files(desk)) == changed
+
+
+async def test_undo_goes_back_through_every_rewind_to_what_force_overwrote(desk, git):
+    async with desk.agent(write("b", ""), OK, bash("echo 2 > a.txt")) as scene:
+        await scene.ask()
+        await scene.ask()
+        desk.write("a.txt", "my work")
+        mine, rewind = files(desk), rewinder(scene)
+        await rewind(2, force=True)
+        between = files(desk)
+        await rewind(1)
+        for expected in (between, mine):
+            await rewind(None)
+            assert files(desk) == expected
+        with pytest.raises(ConfigError, match="no rewind left to undo"):
+            await rewind(None)
+
+
+async def test_an_undo_can_be_finished_by_force_and_what_that_overwrote_is_reachable(desk):
+    async with desk.agent(write("a", "agent")) as scene:
+        await scene.ask()
+        await (rewind := rewinder(scene))(1)
+        desk.write("a", "mine")
+        for force, expected in ((False, "mine"), (True, "agent"), (False, "mine")):
+            await rewind(None, force=force)
+            assert (desk.work / "a").read_text() == expected
+
+
+async def test_each_plain_rewind_goes_back_one_more_turn(desk):
+    script = write("1", ""), OK, write("2", ""), OK, write("3", ""), OK, write("4", "")
+    async with desk.agent(*script, session="s") as scene:
+        for _ in range(3):
+            await scene.ask()
+        await rewinder(scene)(3)
+        await scene.ask()
+    desk.write("4", "mine")
+    for flags, left in (((), "124"), (["--force"], "12"), ((), "1"), (["--undo"], "12"), ((), "1")):
+        back(desk, "s", *flags)
+        assert "".join(sorted(files(desk))) == left
+
+
+async def test_the_model_is_not_told_of_a_rewind_that_was_undone(desk):
+    async with desk.agent(write("a", "")) as scene:
+        await scene.ask()
+        await (rewind := rewinder(scene))(1, conversation=False)
+        await scene.agent.inject("Other news.")
+        await rewind(None)
+        await scene.ask()
+        told = scene.server.requests[-1].text
+        assert "took back" not in told and "Other news." in told and files(desk)
+        await rewind(1, conversation=False)
+        await scene.ask()
+        await rewind(None, conversation=False)
+        await scene.ask()
+        assert f"The user restored: {desk.work}/a" in scene.server.requests[-1].text
+
+
+async def test_with_a_damaged_snapshot_no_file_passes_for_new(desk, git):
+    def damage():
+        next(desk.home.glob("files/*/*.span")).write_text("[")
+
+    async with desk.agent(bash("touch b"), after(damage, OK)) as scene:
+        await scene.ask()
+        done = await rewinder(scene)(1, force=True)
+    assert "damaged" in done.gaps[0] and sorted(files(desk)) == ["a.txt", "b"]
+
+
+async def test_saved_contents_go_with_the_folders_last_session(desk, git):
+    async with desk.agent(bash("echo 2 > a.txt"), session="s") as scene:
+        await scene.ask()
+    desk.cli("sessions", "fork", "s", "--as", "t")
+    desk.cli("sessions", "delete", "s")
+    assert back(desk, "t").status == 0 and (desk.work / "a.txt").read_text() == "one\n"
+    desk.cli("sessions", "delete", "t")
+    assert not list(desk.home.glob("files/*"))

@@ -2,6 +2,7 @@
 
 A state is a file's mode and git's own id for its content. What the repository holds under that id
 need not be copied, and since the id is worked out here from the real bytes, no filter can skew it.
+A folder has a state too, with FOLDER for an id.
 """
 
 from __future__ import annotations
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 UNSAVED = "0 unsaved"
 """The state of a file that is too large, hidden or unreadable."""
+FOLDER = "folder"
 _ABSENT = (None, None)
 # Git only reads here, and must start no helper that the repository's settings name.
 _GIT = ("git", "--no-pager", "-c", "core.fsmonitor=false", "-c", "protocol.allow=never")
@@ -38,11 +40,23 @@ def content_id(data: bytes) -> str:
 
 
 def capture(path: str) -> tuple[str | None, bytes]:
-    """A file's or a link's state, as `MODE ID`, and its content. None if there is neither."""
+    """`MODE ID TIME`, which is the state and when it last changed, and the content.
+
+    A folder's content is the names in it, each ending in a zero byte.
+    """
+    state, data = _read(path)
+    if state and state.endswith(FOLDER):
+        data = b"".join(name + b"\0" for name in os.listdir(os.fsencode(path)))
+    return state and f"{state} {os.lstat(path).st_ctime_ns}", data
+
+
+def _read(path: str) -> tuple[str | None, bytes]:
     try:
         mode = os.lstat(path).st_mode
     except (FileNotFoundError, NotADirectoryError):
         return None, b""
+    if stat.S_ISDIR(mode):
+        return f"{mode:o} {FOLDER}", b""
     if not (stat.S_ISLNK(mode) or stat.S_ISREG(mode)):
         return None, b""
     data = os.fsencode(os.readlink(path)) if stat.S_ISLNK(mode) else files.read(path)[1]
@@ -54,13 +68,17 @@ def take(
 ) -> dict[str, Any]:
     """With `also`, report the changes since the previous table, and those paths even if unchanged.
 
-    Without, that table only saves reading files again.
+    Without, that table only saves reading files again. A change is the state before, the state
+    now, and the times that tell who made it.
     """
     deadline = time.monotonic() + seconds
-    old, were_ignored = _load(previous)
+    old, were_ignored, began = _load(previous)
+    if also is not None and not began:  # every file would pass for new
+        raise Fault("the snapshot from before them is damaged")
     tracked = _tracked() if use_git else {}
     paths, ignored = _walk(fence)
-    paths.update(tracked)
+    for path in tracked.keys() - paths:  # in an ignored folder, or deleted
+        paths.update(_with_folders(path))
     if also is not None:  # or a change to the ignore rules would pass for deleting or creating
         new = paths - old.keys()
         paths = (paths | old.keys()) - {
@@ -69,28 +87,61 @@ def take(
     table: dict[str, list[Any]] = {}
     for path in paths:
         if time.monotonic() > deadline:  # the next snapshot goes on from here
-            return {"table": json.dumps([{**old, **table}, []]), "complete": False}
+            return {"table": json.dumps([{**old, **table}, [], 0]), "complete": False}
         with suppress(OSError):
             table[path] = _entry(fence, path, old.get(path))
     table = {path: entry for path, entry in table.items() if entry[1]}
     if also is None:
-        in_git = {UNSAVED.split()[1], *tracked.values()}
+        in_git = {UNSAVED.split()[1], FOLDER, *tracked.values()}
         found = {"loose": {p: s for p, (_, s) in table.items() if s.split()[1] not in in_git}}
     else:
-        wanted = set(map(os.path.relpath, also))
-        states = ((p, old.get(p, _ABSENT)[1], table.get(p, _ABSENT)[1]) for p in {*old, *table})
-        found = {
-            "changes": {p: (then, now) for p, then, now in states if then != now or p in wanted}
-        }
-    return {"table": json.dumps([table, ignored]), **found}
+        vanished = [path[1:] for path in were_ignored if not os.path.lexists(path[1:])]
+        old = {**{path: [None, UNSAVED] for path in vanished}, **old}
+        found = {"changes": _changes(old, table, set(map(os.path.relpath, also)), began)}
+    return {"table": json.dumps([table, ignored, time.time_ns()]), **found}
 
 
-def _load(table: bytes) -> tuple[dict[str, list[Any]], set[str]]:
+def _changes(
+    old: dict[str, list[Any]], new: dict[str, list[Any]], wanted: set[str], began: int
+) -> dict[str, list[str | None]]:
+    changes: dict[str, list[str | None]] = {}
+    known = {FOLDER, *(state.split()[1] for _, state in old.values())}
+    for path in {*old, *new}:
+        then, now = old.get(path, _ABSENT)[1], new.get(path, _ABSENT)[1]
+        if then != now:
+            fresh = now is not None and now.split()[1] not in known
+            changes[path] = [then, now, *map(str, _times(path, began, fresh))]
+        elif path in wanted:
+            changes[path] = [then, now]
+    return changes
+
+
+def _times(path: str, began: int, fresh: bool) -> list[int]:
+    """When the path got its state, and if no file had that content before, when it was written.
+
+    The second gives away a file that was moved here from a place of which there is no copy.
+    """
+    chain: list[os.stat_result] = []
+    for each in _with_folders(path):
+        with suppress(OSError):
+            chain.append(os.lstat(each))
+    nearest = chain[0] if chain else os.lstat(".")  # a deletion shows in the folder above
+    changed = nearest.st_ctime_ns
+    if changed < began:  # it came with a folder that was moved
+        changed = max(status.st_ctime_ns for status in (nearest, *chain))
+    return [changed, nearest.st_mtime_ns] if fresh else [changed]
+
+
+def _with_folders(path: str) -> list[str]:
+    return [above[1:] for above in ancestors(f"/{path}") if above != "/"]
+
+
+def _load(table: bytes) -> tuple[dict[str, list[Any]], set[str], int]:
     try:
-        entries, ignored = json.loads(table)
+        entries, ignored, taken = json.loads(table)
     except ValueError:
-        return {}, set()
-    return entries, set(ignored)
+        return {}, set(), 0
+    return entries, set(ignored), taken
 
 
 def _entry(fence: Fence | None, path: str, known: list[Any] | None) -> list[Any]:
@@ -102,18 +153,25 @@ def _entry(fence: Fence | None, path: str, known: list[Any] | None) -> list[Any]
     try:
         if fence and not stat.S_ISLNK(status.st_mode):
             fence.require_readable(path)
-        state = capture(path)[0]
+        state = _read(path)[0]
     except (Fault, PermissionError):
         state = UNSAVED
     return [signature if settled(status) else None, state]
 
 
 def _walk(fence: Fence | None) -> tuple[set[str], list[str]]:
-    """The files and links, and with a leading slash the places that git ignores."""
+    """The files, links and folders, and with a leading slash the places that git ignores."""
     hidden, cut = set(fence.having(HIDE) if fence else ()), len(os.getcwd().rstrip("/"))
     ignored: list[str] = []
-    paths = walk(".", None, lambda folder, name: folder + name in hidden, [], ignored)
-    return {path[cut + 1 :] for path in paths}, [path[cut:] for path in ignored]
+    paths: set[str] = set()
+
+    def skipped(folder: str, name: str) -> bool:  # it is asked about folders too
+        if (path := folder + name) not in hidden:
+            paths.add(path[cut + 1 :])
+        return path in hidden
+
+    list(walk(".", None, skipped, [], ignored))
+    return paths, [path[cut:] for path in ignored]
 
 
 def _tracked() -> dict[str, str]:
@@ -155,21 +213,21 @@ def _git(*arguments: str) -> bytes:
 
 def restore(path: str, state: str | None, expected: str | None, data: bytes) -> None:
     """Give a path this state, if it still has the expected one."""
-    if os.path.realpath(folder := os.path.dirname(path)) != folder or capture(path)[0] != expected:
+    if os.path.realpath(folder := os.path.dirname(path)) != folder or _read(path)[0] != expected:
         raise Fault(f"{path} has changed since the preview.", "changed")
-    mode = int(state.split()[0], 8) if state else 0
-    if expected and not (stat.S_ISREG(mode) and not os.path.islink(path)):
+    mode, present = (int(each.split()[0], 8) if each else 0 for each in (state, expected))
+    if stat.S_ISDIR(present) and not stat.S_ISDIR(mode):
+        os.rmdir(path)
+    elif stat.S_ISLNK(present) or (present and stat.S_IFMT(present) != stat.S_IFMT(mode)):
         os.unlink(path)
     if stat.S_ISLNK(mode):
         os.makedirs(folder, exist_ok=True)
         os.symlink(data, path)
+    elif stat.S_ISDIR(mode):
+        os.makedirs(path, 0o700, exist_ok=True)
+        os.chmod(path, stat.S_IMODE(mode))
     elif state:
         if os.path.lexists(path):
             os.chmod(path, stat.S_IMODE(os.lstat(path).st_mode) | 0o600)
         files.write(path, files.read(path)[0] if os.path.lexists(path) else None, data)
         os.chmod(path, mode & 0o777)
-    else:
-        with suppress(OSError):  # the folders that only it kept in being
-            while folder.startswith(os.path.join(os.getcwd(), "")):
-                os.rmdir(folder)
-                folder = os.path.dirname(folder)

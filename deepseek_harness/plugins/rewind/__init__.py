@@ -2,7 +2,7 @@
 
 import os
 
-from ...core.agents import ENDING, Agent
+from ...core.agents import ENDING, LOGGED, Agent
 from ...core.home import HOME
 from ...core.revisit import REWINDER, Rewinding
 from ...core.sessions import SESSIONS
@@ -18,6 +18,7 @@ def apply(ctx: Context) -> None:
     # Last among the guards, so that only what will happen is recorded.
     ctx.on(FILE, recorder.before_file, order=1000)
     ctx.on(PROCESS, recorder.before_command, order=1000)
+    ctx.on(LOGGED, recorder.on_event)
     ctx.on(ENDING, recorder.end_span)
 
     class LazyRewinder:

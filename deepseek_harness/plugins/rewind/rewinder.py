@@ -1,44 +1,48 @@
 """Goes back to an earlier point of the log. That is logged too, so it can be gone back on."""
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from ...core.agents import Agent
 from ...core.archive import events_of
 from ...core.errors import ConfigError
-from ...core.events import Event, Lines
+from ...core.events import Lines
 from ...core.history import History, edit
 from ...core.messages import Message, user_message
-from ...core.revisit import FileStep, Rewinding
+from ...core.revisit import Rewinding
 from ...core.sessions import Sessions
-from ...core.world import World, WorldError
-from ...schema import SchemaError, shape_of
+from ...core.timeline import BEGUN, REWOUND, Point, Timeline
+from ...core.world import World
+from ...schema import Json
+from .moves import Move, Mover
 from .recorder import CHANGED, GAP
-from .vault import Vault, id_in
+from .vault import Vault
 
-BEGUN = "session/rewinding"
-_CHANGES = shape_of(dict[str, tuple[str | None, ...]])
-
-
-class Change(NamedTuple):
-    seq: int
-    before: str | None
-    after: str | None
-    unsure: bool
+_NOTE = "rewind"
 
 
-class Move(NamedTuple):
-    step: FileStep
-    now: str | None
-    target: str | None
+class Distance(NamedTuple):
+    """All that lies between now and a point."""
+
+    point: Point
+    removed: list[Message]
+    restored: list[Message]
+    moves: list[Move]
+    gaps: list[str]
+    notes: list[Message]
+    """What was waiting to tell the model of rewinds, at that point."""
+
+    @property
+    def possible(self) -> list[Move]:
+        return [move for move in self.moves if move.step.action != "lost"]
 
 
 class Rewind:
     def __init__(
         self, name: str, agent: Agent, store: Sessions, world: World, vault: Vault
     ) -> None:
-        self._name, self._agent, self._world, self._vault = name, agent, world, vault
+        self._name, self._agent, self._mover = name, agent, Mover(agent, world, vault)
         self._read = lambda: store.read(agent.session.id)
+        self._timeline = Timeline(events_of(self._read()))
 
     async def run(
         self,
@@ -48,117 +52,74 @@ class Rewind:
         apply: bool = False,
         force: bool = False,
     ) -> Rewinding:
-        point, session = self._point(turn), self._agent.session
-        then, now = self._messages_at(point), session.history.messages
+        way, session = await self._find(turn, files), self._agent.session
+        removed, restored = (way.removed, way.restored) if conversation else ([], [])
+        moves, gaps = (way.moves, way.gaps) if files else ([], [])
+        if apply:
+            doable = [m for m in way.possible if files and (force or not m.step.conflict)]
+            out_of_step = not conversation and bool(way.removed or way.restored)
+            undo = self._undo_record(way, doable, out_of_step) if turn is None else {}
+            session.append(BEGUN, {"turn": turn, **undo})
+            gaps += await self._mover.apply(doable)
+            if removed or restored:
+                edits = [edit(removed, restored)]
+                session.append(REWOUND, {"plugin": self._name, "turn": turn, "edits": edits})
+            if files and not out_of_step:
+                self._replace_notes(way.notes)
+            elif doable:
+                self._tell_model(doable, "restored" if turn is None else "took back changes to")
+            await session.sync()
+        steps = [move.step for move in moves if not move.implied]
+        return Rewinding(len(removed), len(restored), steps, gaps)
+
+    async def _find(self, turn: int | None, files: bool) -> Distance:
+        session, timeline = self._agent.session, self._timeline
+        if turn is not None:
+            if turn not in timeline.starts:
+                raise ConfigError(f"Session {session.id} has turns 1 to {session.history.turn}.")
+            return await self._measure(timeline.starts[turn], files)
+        for point in reversed(timeline.undoable):  # past those that left nothing to take back
+            way = await self._measure(point, files=True)
+            if way.removed or way.restored or way.possible or point is timeline.undoable[0]:
+                return way
+        cause = "has no rewind left to undo" if timeline.rewound else "was never rewound"
+        raise ConfigError(f"Session {session.id} {cause}.")
+
+    async def _measure(self, point: Point, files: bool) -> Distance:
+        history = History()
+        any(event.seq >= point.seq for event in history.fold(Lines(self._read())))
+        then, now = history.messages, self._agent.session.history.messages
         pairs = enumerate(zip(then, now, strict=False))
         same = next(
             (n for n, (a, b) in pairs if a.to_json() != b.to_json()), min(len(then), len(now))
         )
-        removed, restored = (now[same:], then[same:]) if conversation else ([], [])
-        later = [e for e in events_of(self._read()) if e.seq >= point and e.type in (CHANGED, GAP)]
-        moves = await self._moves(later) if files else []
+        events = events_of(self._read()) if files else ()
+        later = [e for e in events if e.seq >= point.seq and e.type in (CHANGED, GAP)]
         causes = sorted({str(event.data.get("cause")) for event in later if event.type == GAP})
-        gaps = [f"What commands changed was not recorded, as {cause}." for cause in causes] * files
-        if apply:
-            session.append(BEGUN, {"turn": turn})
-            doable = [
-                m for m in moves if m.step.action != "lost" and (force or not m.step.conflict)
-            ]
-            gaps += await self._move_files(doable)
-            if removed or restored:
-                edits = [edit(removed, restored)]
-                session.append(
-                    "session/rewound", {"plugin": self._name, "turn": turn, "edits": edits}
-                )
-            elif doable and not conversation:
-                names = ", ".join(move.step.path for move in doable[:50])
-                await self._agent.inject(
-                    user_message(f"The user took back changes to: {names}", "rewind")
-                )
-            await session.sync()
-        return Rewinding(len(removed), len(restored), [move.step for move in moves], gaps)
+        gaps = [f"What commands changed was not recorded, as {cause}." for cause in causes]
+        moves = await self._mover.plan(later)
+        return Distance(point, now[same:], then[same:], moves, gaps, _notes(history))
 
-    def _point(self, turn: int | None) -> int:
-        wanted = BEGUN if turn is None else "turn/start"
-        marks = [event for event in events_of(self._read()) if event.type == wanted]
-        if points := [event.seq for event in marks if turn in (None, event.data.get("turn"))]:
-            return points[-1]
-        known = (
-            f"has turns 1 to {self._agent.session.history.turn}"
-            if turn is not None
-            else "was never rewound"
-        )
-        raise ConfigError(f"Session {self._agent.session.id} {known}.")
+    def _undo_record(self, way: Distance, doable: list[Move], out_of_step: bool) -> Json:
+        """A partial undo can be finished by the next. One that overwrites work can be undone."""
+        worked = any(start.seq > way.point.seq for start in self._timeline.starts.values())
+        return {
+            "to": way.point.seq,
+            "partial": out_of_step or len(doable) < len(way.possible),
+            "overwrites": worked or way.point.undo or any(move.step.conflict for move in doable),
+        }
 
-    def _messages_at(self, point: int) -> list[Message]:
-        history = History()
-        any(event.seq >= point for event in history.fold(Lines(self._read())))
-        return history.messages
+    def _tell_model(self, moves: list[Move], what: str) -> None:
+        names = ", ".join([move.step.path for move in moves if not move.implied][:50])
+        self._agent.session.enqueue("next-step", [user_message(f"The user {what}: {names}", _NOTE)])
 
-    async def _moves(self, events: Iterable[Event]) -> list[Move]:
-        moves: list[Move] = []
-        for path, chain in sorted(_chains(events).items()):
-            target = chain[0].before
-            try:
-                now, _ = await self._world.capture(self._agent, path)
-            except WorldError:
-                moves.append(Move(FileStep(path, "lost", False), None, None))
-                continue
-            if _same(now, target):
-                continue
-            # Each state must follow from the one before. A write that failed changed nothing.
-            links = zip(chain, [*(change.before for change in chain[1:]), now], strict=True)
-            foreign = any(
-                c.unsure or not (_same(s, c.after) or _same(s, c.before)) for c, s in links
-            )
-            saved = target is None or self._vault.content(target) is not None
-            action = "lost" if not saved else "restore" if target else "delete"
-            moves.append(Move(FileStep(path, action, foreign), now, target))
-        return moves
-
-    async def _move_files(self, moves: list[Move]) -> list[str]:
-        """What is there now is kept and logged first. Returns what went wrong."""
-        agent, faults = self._agent, list[str]()
-        for move in moves:
-            state, data = await self._world.capture(agent, move.step.path)
-            if state:
-                self._vault.keep(state, data)
-        if moves:
-            agent.session.append(
-                CHANGED, {"changes": {m.step.path: [m.now, m.target] for m in moves}}
-            )
-            await agent.session.sync()
-        for step, now, target in sorted(moves, key=lambda move: move.target is not None):
-            try:
-                data = self._vault.content(target) if target else None
-                await self._world.restore(agent, step.path, target, now, data or b"")
-            except WorldError as error:
-                faults.append(f"Not restored: {error}")
-        return faults
+    def _replace_notes(self, notes: list[Message]) -> None:
+        session = self._agent.session
+        if [note.id for note in _notes(session.history)] != [note.id for note in notes]:
+            waiting = session.dequeue("next-step", drop=True)
+            if kept := [*notes, *(each for each in waiting if each.source.get("kind") != _NOTE)]:
+                session.enqueue("next-step", kept)
 
 
-def _same(one: str | None, other: str | None) -> bool:
-    """The mode of a file that a tool created is not known, and stands as `?`."""
-    if one and other and "?" in (one[0], other[0]):
-        return id_in(one) == id_in(other)
-    return one == other
-
-
-def _chains(events: Iterable[Event]) -> dict[str, list[Change]]:
-    chains: dict[str, list[Change]] = {}
-    for event in events:
-        try:
-            changes: dict[str, tuple[str | None, ...]] = _CHANGES.check(
-                event.data.get("changes", {}), ""
-            )
-        except SchemaError:
-            continue
-        since = event.data.get("since")
-        for path, (before, after, *_) in ((p, (*pair, None, None)) for p, pair in changes.items()):
-            # A span's change takes in the writes that were recorded during it.
-            earlier = [c for c in chains.get(path, ()) if type(since) is not int or c.seq < since]
-            chains[path] = [
-                *earlier,
-                Change(event.seq, before, after, bool(event.data.get("unsure"))),
-            ]
-    return chains
+def _notes(history: History) -> list[Message]:
+    return [each for each in history.inbox["next-step"] if each.source.get("kind") == _NOTE]
