@@ -19,6 +19,10 @@ def reads(desk, count, line="a line of some file\n", lines=150):
     return [call("read", file_path=f"{n}.txt") for n in range(count)]
 
 
+def spec(tokens, word="req"):
+    return " ".join(f"{word}{n:05}" for n in range(tokens * 4 // 9))
+
+
 def chatter(count, size=1500):
     """Steps whose bulk is the model's own words, which pruning cannot touch."""
     thoughts = (" ".join(f"thought{n}.{i}" for i in range(size // 12)) for n in range(count))
@@ -69,6 +73,42 @@ async def test_a_summary_reuses_the_prefix_and_keeps_the_users_words(desk):
     assert sum(result.usage) == sum(each["usage"]["totalTokens"] for each in spent)
 
 
+@pytest.mark.parametrize(("size", "tokens"), [(8000, 3750), (32_000, 15_000), (32_000, 22_000)])
+async def test_a_large_task_that_fits_stays_word_for_word(desk, caplog, size, tokens):
+    async with desk.agent(*reads(desk, 20), rows=window(size), window=size) as scene:
+        assert (await scene.ask(spec(tokens))).text == "done"
+        requests = scene.server.requests
+    assert all(spec(tokens) in request.text for request in requests)
+    assert all(r.results[-1].count("a line of some file") > 75 for r in requests[1:])
+    assert desk.data("request/break") and not scene.server.overflows and not caplog.text
+
+
+async def test_a_large_task_outlasts_a_retry_that_has_only_an_estimate(desk):
+    script = itertools.chain(*((refuse(503, "busy"), step) for step in reads(desk, 8)))
+    async with desk.agent(*script, rows=window(32_000) | QUICK_RETRY, window=32_000) as scene:
+        assert (await scene.ask(spec(21_000))).text == "done"
+    assert desk.data("request/break") and spec(21_000) in scene.server.requests[-1].text
+
+
+async def test_the_first_and_latest_messages_come_first_and_a_loss_is_told(desk, caplog):
+    first, middle, latest = (spec(6000, word) for word in ("one", "two", "end"))
+    script = say("ok"), say("ok"), *reads(desk, 15)
+    async with desk.agent(*script, rows=window(32_000), window=32_000) as scene:
+        for text in (first, middle, latest):
+            assert (await scene.ask(text)).text
+        last = scene.server.requests[-1].text
+    assert first in last and latest in last and middle not in last
+    assert caplog.text.count("a summary has replaced your message 'two00000 two00001") == 1
+
+
+@pytest.mark.parametrize(("tokens", "most"), [(2250, 5), (3000, 8), (3750, 15)])
+async def test_a_mid_sized_task_does_not_make_every_compaction_a_summary(desk, tokens, most):
+    options = {"summary": say("word " * 200), "rows": window(8000), "window": 8000}
+    async with desk.agent(*reads(desk, 30), **options) as scene:
+        assert (await scene.ask(spec(tokens))).text == "done"
+    assert len(scene.server.summary_requests) <= most and desk.data("compaction/pruned")
+
+
 async def test_after_a_move_to_a_smaller_window_it_summarises_in_pieces(desk):
     async with desk.agent(*chatter(40), session="s") as scene:
         await scene.ask(TASK)
@@ -109,6 +149,36 @@ async def test_with_no_progress_it_stops_says_why_and_the_session_lives(desk):
         assert failure.code == "context_overflow" and "8,000 tokens" in failure.message
         assert "Send a shorter message" in failure.message and scene.server.overflows == 1
         assert (await scene.ask("Sorry.")).text == "done"
+
+
+def test_a_refused_paste_costs_nothing_and_the_session_goes_on(desk):
+    paste = b"START\n" + b"some log line 123\n" * 300_000 + b"END"
+    flags = "--session", "s", "--context-window", 8000
+    with ModelServer(*chatter(5), window=8000) as server:
+        desk.cli("run", TASK, *flags, server=server)
+        refused = desk.cli("run", *flags, server=server, stdin=paste)
+        assert "Send a shorter message" in refused.err and not desk.data("compaction/pruned")
+        done = desk.cli("run", "Sorry.", *flags, server=server)
+    assert done.out == "done\n" and "start and end are sent of your message 'START\\n" in done.err
+    assert not server.summary_requests and not server.overflows
+    for part in (TASK, "thought0.0", "START", "never sent", "123\nEND", "Sorry."):
+        assert part in server.requests[-1].text
+
+
+async def test_a_refused_paste_is_whole_for_a_larger_model(desk):
+    async with desk.agent(session="s", rows=window(8000), window=8000) as scene:
+        assert (await scene.ask(spec(20_000))).ending.error.code == "context_overflow"
+    async with desk.agent(session="s", rows=window(32_000), window=32_000) as scene:
+        assert (await scene.ask("Try now.")).text == "done"
+    assert spec(20_000) in scene.server.requests[-1].text
+
+
+async def test_a_summary_of_too_many_pieces_is_not_begun(desk):
+    async with desk.agent(session="s", rows=window(2_000_000)) as scene:
+        await scene.ask("some log line 123\n" * 200_000)
+    async with desk.agent(session="s", rows=window(8000), window=8000) as scene:
+        failure = (await scene.ask("More.")).ending.error
+    assert "too small to summarise in" in failure.message and not scene.server.summary_requests
 
 
 async def test_one_huge_step_is_survived(desk):

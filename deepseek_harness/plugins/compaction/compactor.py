@@ -1,19 +1,21 @@
-"""Decides when the history must shrink, and takes it through the stages."""
+"""Decides when the history must shrink, and how far."""
 
+from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 from ...core.agents import Agent
 from ...core.errors import Failure, LlmError
-from ...core.history import edit
 from ...core.llm import OVERFLOW, Header, Llm
-from ...core.messages import Message
 from ...core.steps import Attempt, Proposal
 from ...core.tokens import context_tokens, estimate_header, estimate_messages
-from ...kernel import Next, log
-from ...schema import Json
+from ...kernel import Next
+
+if TYPE_CHECKING:
+    from .shrinker import Shrinker
 
 MAX_OVERFLOWS = 6  # in one step
 _MAX_RESERVE = 131_072
+_FAR_OUT = 1.3  # windows: an estimate of less is too rough to refuse on
 
 
 class Setbacks:
@@ -22,7 +24,7 @@ class Setbacks:
     def __init__(self) -> None:
         self.overflow: Failure | None = None
         self.overflows = 0
-        self.rest_until = 0  # after a summary has failed, it is not tried at every step
+        self.rest_until = 0  # what has not helped is not tried at every step
 
 
 class Compactor:
@@ -41,11 +43,12 @@ class Compactor:
         if overflow:  # then the count was wrong, or of another server
             whole = estimate_header(header) + estimate_messages(agent.session.history.messages)
             tokens = max(tokens, window, whole)
-        if overflow or tokens > max(self._limit(agent, header), min(setbacks.rest_until, window)):
-            left, obstacle = await self._compact(agent, header, tokens)
-            setbacks.rest_until = left + window // 20 if obstacle else 0
-            # An estimate is too rough to refuse on, unless it is far out.
-            if left >= 0.98 * tokens if overflow else left > 1.3 * window:
+        limit = self._usable(agent, header) * self._threshold
+        if overflow or tokens > max(limit, min(setbacks.rest_until, window)):
+            shrinker = self._shrinker(agent, header, tokens, refused=bool(overflow))
+            obstacle, left = await shrinker.as_needed(), shrinker.tokens
+            setbacks.rest_until = left + window // 20 if obstacle or left > limit else 0
+            if left >= 0.98 * tokens if overflow else left > _FAR_OUT * window:
                 raise LlmError(_stuck(window, obstacle, overflow))
         return header
 
@@ -71,7 +74,8 @@ class Compactor:
                 return "There is nothing to compact yet."
             header = logged._replace(route=agent.chosen_route())
             tokens = context_tokens(agent.session.history, header)
-            left, obstacle = await self._compact(agent, header, tokens, focus)
+            shrinker = self._shrinker(agent, header, tokens, refused=False)
+            obstacle, left = await shrinker.by_hand(focus), shrinker.tokens
             await agent.session.sync()
         if obstacle and obstacle.code != OVERFLOW:
             raise LlmError(obstacle)
@@ -80,51 +84,23 @@ class Compactor:
     def _setbacks_of(self, agent: Agent) -> Setbacks:
         return self._setbacks.get(agent) or self._setbacks.setdefault(agent, Setbacks())
 
-    def _limit(self, agent: Agent, header: Header) -> int:
+    def _usable(self, agent: Agent, header: Header) -> int:
+        """The window, less the room for a reply."""
         window = self._llm.window(agent.ctx, header.route)
         options = {**self._llm.model(agent.ctx, header.route).options, **header.options}
         asked = options.get("max_tokens") or options.get("max_completion_tokens")
         reserve = min(asked, window // 2) if type(asked) is int else min(window // 6, _MAX_RESERVE)
-        return int((window - reserve) * self._threshold)
+        return window - reserve
 
-    async def _compact(
-        self, agent: Agent, header: Header, tokens: int, focus: str | None = None
-    ) -> tuple[int, Failure | None]:
-        """Returns the tokens that are left, and what stood in the way, if anything did."""
-        from .selection import Selection
-        from .summary import Summariser
+    def _shrinker(self, agent: Agent, header: Header, tokens: int, refused: bool) -> "Shrinker":
+        from .shrinker import Shrinker, Sizes
 
-        history, fixed = agent.session.history, estimate_header(header)
-        # From here on all is in estimates, and `scale` turns those into the server's tokens.
-        scale = tokens / (fixed + estimate_messages(history.messages))
-        room = max(int(self._limit(agent, header) / scale) - fixed, 0)
-        # By hand, all goes into the summary but what must stay word for word.
-        selection, obstacle = Selection(history.messages, room, keep_recent=focus is None), None
-
-        def size(messages: list[Message]) -> int:
-            return int(scale * (fixed + estimate_messages(messages)))
-
-        def apply(event: str, edits: list[Json], after: list[Message]) -> None:
-            counts = {"tokensBefore": size(history.messages), "tokensAfter": size(after)}
-            agent.session.append(event, {"plugin": self._name, **counts, "edits": edits})
-
-        if focus is not None or estimate_messages(selection.pruned) > room * 0.6:
-            try:
-                summariser = Summariser(agent, self._llm, header.route, scale, focus or "")
-                summary = await summariser.summarise(selection)
-                after = [*selection.kept, summary, *selection.recent]
-                if size(after) >= size(selection.pruned):
-                    raise LlmError(Failure(OVERFLOW, "A summary would be no shorter."))
-                apply("compaction/summary", [edit(history.messages, after)], after)
-                return size(after), None
-            except LlmError as error:
-                obstacle = error.failure
-        pairs = zip(history.messages, selection.pruned, strict=True)
-        if edits := [edit([old], [new]) for old, new in pairs if old is not new]:
-            apply("compaction/pruned", edits, selection.pruned)
-        if obstacle and obstacle.code != OVERFLOW and focus is None:
-            log.warning("No summary was made. %s", obstacle.message)
-        return size(history.messages), obstacle
+        usable = self._usable(agent, header)
+        # An estimate errs on the high side, and must not cost the user a task that does fit.
+        capacity = usable if refused or agent.session.history.measured else usable * 6 // 5
+        hopeless = int(_FAR_OUT * self._llm.window(agent.ctx, header.route))
+        sizes = Sizes(tokens, int(usable * self._threshold), capacity, hopeless)
+        return Shrinker(self._name, agent, self._llm, header, sizes)
 
 
 _SHORT = "The conversation is already as short as a summary would be."

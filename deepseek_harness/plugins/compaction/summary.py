@@ -22,6 +22,7 @@ PREFACE = "Earlier messages were removed to save space. This is your summary of 
 REJECTED = "summary_rejected"
 _MAX_WORDS = 2500
 _MAX_PIECES = 200
+_MIN_PIECE = 100  # tokens
 
 
 class Summariser:
@@ -36,7 +37,7 @@ class Summariser:
             raise LlmError(
                 Failure(OVERFLOW, "What is left is the prompt, the tools and your input.")
             )
-        words = max(min(selection.room // 12, _MAX_WORDS), 60)
+        words = max(min(selection.summary_room // 2, _MAX_WORDS), 60)
         instruction = INSTRUCTION.format(words=words) + self._focus
         text = await self._on_the_prefix(selection.old, instruction, words)
         text = text or await self._in_pieces(selection.old_pruned, instruction, words)
@@ -65,11 +66,14 @@ class Summariser:
         options = self._llm.model(self._agent.ctx, self._route).options
         header = Header(self._route, "", (), options)
         rest, summary, shrink = "\n\n".join(map(_transcribe, old)), "", 1.0
-        for _ in range(_MAX_PIECES):
+        while True:
             so_far = f"\n\nThe summary so far, which yours replaces:\n{summary}" * bool(summary)
-            room = int(shrink * 0.8 * self._room(words)) - estimate_text(instruction + so_far)
-            if room < 100:
-                break
+            whole = int(shrink * 0.8 * self._room(words)) - estimate_text(instruction)
+            room = whole - estimate_text(so_far)
+            # Counted as if each piece came with a full summary, so that none is paid for in vain.
+            pieces = estimate_text(rest) / max(whole - 2 * words, _MIN_PIECE)
+            if room < _MIN_PIECE or pieces > _MAX_PIECES:
+                raise LlmError(Failure(OVERFLOW, "The context is too small to summarise in."))
             piece = rest[: room * 3]
             piece = piece[: len(piece) * room // max(estimate_text(piece), room)]
             try:
@@ -83,7 +87,6 @@ class Summariser:
                 continue
             if not (rest := rest[len(piece) :]):
                 return summary
-        raise LlmError(Failure(OVERFLOW, "The context is too small to summarise in."))
 
     async def _ask(self, header: Header, prefix: list[Message], instruction: str) -> str:
         agent, session = self._agent, self._agent.session
