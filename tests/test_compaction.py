@@ -223,6 +223,25 @@ async def test_a_pruned_read_no_longer_counts_as_reading(desk):
     assert "Read it first" in results[-1]
 
 
+@pytest.mark.parametrize(
+    ("summary", "status", "words"),
+    [
+        (refuse(401, "bad key"), 1, "bad key"),
+        (say(" "), 1, "summary was empty"),
+        (refuse(400, "prompt is too long: 9999 tokens > 4096 maximum"), 1, "too small"),
+        (say(spec(6000)), 0, "already as short"),
+    ],
+)
+def test_compact_by_hand_changes_nothing_without_a_summary(desk, summary, status, words):
+    with ModelServer(*reads(desk, 4), summary=summary) as server:
+        desk.cli("run", TASK, server=server)
+        done = desk.cli("run", "--continue", "/compact", server=server)
+        desk.cli("run", "--continue", "More.", server=server)
+    before, after = server.requests[-2:]
+    assert done.status == status and words in done.out + done.err
+    assert after.messages[: len(before.messages)] == before.messages
+
+
 def test_compact_by_hand(desk):
     with ModelServer(*chatter(5)) as server:
         desk.cli("run", TASK, server=server)

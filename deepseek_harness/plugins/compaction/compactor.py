@@ -77,7 +77,7 @@ class Compactor:
             shrinker = self._shrinker(agent, header, tokens, refused=False)
             obstacle, left = await shrinker.by_hand(focus), shrinker.tokens
             await agent.session.sync()
-        if obstacle and obstacle.code != OVERFLOW:
+        if obstacle:
             raise LlmError(obstacle)
         return f"Compacted from about {tokens:,} tokens to {left:,}." if left < tokens else _SHORT
 

@@ -12,7 +12,7 @@ from ...core.tokens import estimate_header, estimate_messages
 from ...kernel import log
 from ...schema import Json
 from .selection import Selection, is_said, waiting_input, without_excess
-from .summary import Summariser
+from .summary import NO_GAIN, Summariser
 
 
 class Sizes(NamedTuple):
@@ -56,25 +56,25 @@ class Shrinker:
             except LlmError as error:
                 obstacle = error.failure
         self._prune(selection.pruned)
-        if obstacle and obstacle.code != OVERFLOW:
+        if obstacle and obstacle.code not in (OVERFLOW, NO_GAIN):
             log.warning("No summary was made. %s", obstacle.message)
         return obstacle
 
     async def by_hand(self, focus: str) -> Failure | None:
-        """Summarise all but what must stay word for word."""
-        selection = Selection(self._history.messages, self._room, self._capacity, keep_recent=False)
+        """Summarise all but what must stay word for word, or else change nothing."""
+        messages = self._history.messages
+        selection = Selection(messages, self._room, self._capacity, keep_recent=False)
         try:
-            await self._summarise(selection, focus, instead_of=selection.pruned)
+            await self._summarise(selection, focus, instead_of=messages)
         except LlmError as error:
-            self._prune(selection.pruned)
-            return error.failure
+            return None if error.failure.code == NO_GAIN else error.failure
         return None
 
     async def _summarise(self, selection: Selection, focus: str, instead_of: list[Message]) -> None:
         summariser = Summariser(self._agent, self._llm, self._route, self._scale, focus)
         after = [*selection.kept, await summariser.summarise(selection), *selection.recent]
         if estimate_messages(after) >= estimate_messages(instead_of):
-            raise LlmError(Failure(OVERFLOW, "A summary would be no shorter."))
+            raise LlmError(Failure(NO_GAIN, "A summary would be no shorter."))
         self._apply("compaction/summary", [edit(self._history.messages, after)], after)
         if selection.lost:
             log.warning("To fit the context, a summary has replaced %s.", _name(selection.lost))

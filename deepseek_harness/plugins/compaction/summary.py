@@ -20,6 +20,7 @@ INSTRUCTION = (
 )
 PREFACE = "Earlier messages were removed to save space. This is your summary of them:\n\n"
 REJECTED = "summary_rejected"
+NO_GAIN = "summary_no_gain"
 _MAX_WORDS = 2500
 _MAX_PIECES = 200
 _MIN_PIECE = 100  # tokens
@@ -35,7 +36,7 @@ class Summariser:
         """Raises LlmError."""
         if len(selection.old) == len(selection.kept):
             raise LlmError(
-                Failure(OVERFLOW, "What is left is the prompt, the tools and your input.")
+                Failure(NO_GAIN, "What is left is the prompt, the tools and your input.")
             )
         words = max(min(selection.summary_room // 2, _MAX_WORDS), 60)
         instruction = INSTRUCTION.format(words=words) + self._focus
