@@ -165,6 +165,14 @@ def test_a_refused_paste_costs_nothing_and_the_session_goes_on(desk):
         assert part in server.requests[-1].text
 
 
+async def test_a_paste_just_too_large_does_not_push_out_the_task(desk):
+    async with desk.agent(rows=window(32_000), window=32_000) as scene:
+        await scene.ask(spec(5000))
+        assert (await scene.ask(spec(32_000, "log"))).ending.error.code == "context_overflow"
+        assert (await scene.ask("Sorry.")).text == "done"
+    assert spec(5000) in scene.server.requests[-1].text and not scene.server.summary_requests
+
+
 async def test_a_refused_paste_is_whole_for_a_larger_model(desk):
     async with desk.agent(session="s", rows=window(8000), window=8000) as scene:
         assert (await scene.ask(spec(20_000))).ending.error.code == "context_overflow"

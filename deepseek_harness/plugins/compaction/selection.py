@@ -117,9 +117,9 @@ def _verbatim(
     """Waiting input, the user's latest words and first task, notes, then more of their words."""
     said = [*filter(is_said, messages)]
     notes = {str(m.source["topic"]): m for m in messages if "topic" in m.source}.values()
-    kept = set(waiting)
-    # Input that may yet be refused for its size must not push out a short task.
-    share = max(capacity * 9 // 10 - estimate_messages(kept), capacity // 10)
+    kept, size = set(waiting), estimate_messages(waiting)
+    # Input that will be refused for its size pushes nothing out, and no input a short task.
+    share = max(capacity * 9 // 10 - (size if size <= capacity else 0), capacity // 10)
     _add_what_fits(kept, [*said[-1:], *said[:1], *notes], share)
     _add_what_fits(kept, reversed(said), (room - estimate_messages(kept)) // 3)
     return kept
