@@ -29,14 +29,17 @@ class Timeline:
         self.rewound = False
         self._goal: Point | None = None
         for event in events:
-            if event.type == "turn/start":
-                turn = int(event.data["turn"])
-                self.starts[turn] = Point(event.seq, self.turns, self.back_at)
-                self.turns, self.back_at = (*self.turns, turn), None
-            elif event.type == BEGUN:
-                self._rewind(event)
-            elif event.type == REWOUND and self._goal:
-                self.turns = self._goal.turns
+            self.add(event)
+
+    def add(self, event: Event) -> None:
+        if event.type == "turn/start":
+            turn = int(event.data["turn"])
+            self.starts[turn] = Point(event.seq, self.turns, self.back_at)
+            self.turns, self.back_at = (*self.turns, turn), None
+        elif event.type == BEGUN:
+            self._rewind(event)
+        elif event.type == REWOUND and self._goal:
+            self.turns = self._goal.turns
 
     def earlier_turns(self) -> tuple[int, ...]:
         """Those that a rewind could go back to from here, the latest first."""

@@ -106,7 +106,7 @@ class Snapshot(NamedTuple):
     """For the next snapshot to compare with."""
     complete: bool = True
     changes: Mapping[str, tuple[str | None, ...]] = {}
-    """By relative path: the state before, and now."""
+    """By relative path: the state before, the state now, and the times of the change."""
     loose: Mapping[str, str] = {}
     """The state of each file whose content the repository does not hold."""
 
@@ -174,7 +174,7 @@ class World(Protocol):
         ...
 
     async def capture(self, agent: Agent, path: str) -> tuple[str | None, bytes]:
-        """One file's or link's state and content."""
+        """The state and change time of a file, link or folder, and its content."""
         ...
 
     async def from_git(self, agent: Agent, ids: Sequence[str]) -> list[bytes]:

@@ -88,7 +88,7 @@ class Progress:
         if event.type == "compaction/request":
             self._activity, self._tail = "summarising", ""
         elif event.type in ("compaction/pruned", "compaction/summary"):
-            how = "Pruned old tool output" if event.type.endswith("pruned") else "Summarised"
+            how = "Pruned the context" if event.type.endswith("pruned") else "Summarised"
             sizes = f"about {data['tokensBefore']:,} tokens to {data['tokensAfter']:,}"
             self._screen.line(f"{how}: from {sizes}.", DIM)
             self._activity = "waiting for the model"

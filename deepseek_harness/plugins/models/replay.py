@@ -14,7 +14,7 @@ from ...core.messages import Text
 from ...core.sessions import SESSIONS
 from ...core.stream import Finish, StreamEvent, whole_stream
 from ...kernel import Context
-from .timeline import Reply, Timeline
+from .recording import Recording, Reply
 
 ROUTE = Route("replay", "recording")
 
@@ -36,18 +36,18 @@ def apply(ctx: Context, config: Config) -> None:
 
     def follow(agent: Agent) -> None:
         """Each session has its own place in the recording, which its log tells."""
-        scope, run = ctx.within(agent.ctx), Timeline()
+        scope, run = ctx.within(agent.ctx), Recording()
         for event in events_of(store.read(agent.session.id)):
             run.add(event)
         scope.on(LOGGED, lambda logged: run.add(logged.event) if logged.agent is agent else None)
         llm.register(scope, ROUTE, Player(recording, run, config.check).model())
 
-    llm.register(ctx, ROUTE, Player(recording, Timeline(), config.check).model())
+    llm.register(ctx, ROUTE, Player(recording, Recording(), config.check).model())
     ctx.on(OPENED, follow)
 
 
-def _recording(lines: Lines, name: str) -> Timeline:
-    recording = Timeline()
+def _recording(lines: Lines, name: str) -> Recording:
+    recording = Recording()
     for event in History().fold(lines):
         recording.add(event)
     if not recording.turns:
@@ -58,7 +58,7 @@ def _recording(lines: Lines, name: str) -> Timeline:
 
 
 class Player:
-    def __init__(self, recording: Timeline, run: Timeline, check: str) -> None:
+    def __init__(self, recording: Recording, run: Recording, check: str) -> None:
         self._recording, self._run, self._check = recording, run, check
         self._openings = {turn[0].message.id for turn in recording.turns}
 

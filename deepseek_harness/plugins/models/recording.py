@@ -6,6 +6,7 @@ from ...core.events import Event
 from ...core.history import spending
 from ...core.messages import Message
 from ...core.stream import Usage
+from ...core.timeline import Timeline
 
 
 @dataclass
@@ -18,27 +19,33 @@ class Reply:
     """By call, as the tools gave them: compaction does not shorten these."""
 
 
-class Timeline:
+class Recording:
     def __init__(self) -> None:
-        self.turns: list[list[Reply]] = []
-        """Only those that have a reply."""
         self.current: list[Reply] = []
         """The replies of the turn that is open."""
-        self.summaries: list[str] = []
+        self._timeline = Timeline(())
+        self._replies: dict[int, list[Reply]] = {}
+        self._summaries: list[tuple[int, str]] = []  # each with the turn that it came in or after
         self._window: int | None = None
-        # What a rewind can go back to: before each turn and, under None, before the last rewind.
-        self._points: dict[object, tuple[list[list[Reply]], list[str]]] = {}
-        self._target = self._now()
+
+    @property
+    def turns(self) -> list[list[Reply]]:
+        """Only those that have a reply."""
+        return [replies for turn in self._timeline.turns if (replies := self._replies[turn])]
+
+    @property
+    def summaries(self) -> list[str]:
+        live = {0, *self._timeline.turns}
+        return [text for turn, text in self._summaries if turn in live]
 
     def add(self, event: Event) -> None:
         kind, data = event.type, event.data
+        self._timeline.add(event)
         if kind == "turn/start":
-            self._points[data["turn"]], self.current = self._now(), []
+            self.current = self._replies[int(data["turn"])] = []
         elif kind == "request/header":
             self._window = data.get("window")
         elif kind == "assistant/message":
-            if not self.current:
-                self.turns.append(self.current)
             message = Message.from_json(data["message"], "assistant")
             self.current.append(Reply(message, spending(data)[0], self._window))
         elif kind == "tool/result" and self.current:
@@ -47,12 +54,4 @@ class Timeline:
         elif kind == "turn/end" and self.current:
             self.current[-1].cut, self.current = data["reason"]["kind"] == "max-tokens", []
         elif kind == "compaction/attempt" and "text" in data:
-            self.summaries.append(str(data["text"]))
-        elif kind == "session/rewinding":
-            self._target = self._points.get(data.get("turn")) or self._now()
-            self._points[None] = self._now()
-        elif kind == "session/rewound":  # which a rewind of files alone does not log
-            self.turns, self.summaries = [*self._target[0]], [*self._target[1]]
-
-    def _now(self) -> tuple[list[list[Reply]], list[str]]:
-        return [*self.turns], [*self.summaries]
+            self._summaries.append((max(self._timeline.turns, default=0), str(data["text"])))
