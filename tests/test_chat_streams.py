@@ -254,6 +254,8 @@ async def test_an_id_that_every_reply_repeats_is_made_unique(desk):
         "<tool_call>\n<function=bash>touch ran",
         '[TOOL_CALLS]bash{"command": "touch ran"}',
         '{"name": "bash", "arguments": {"command": "touch ran"}}',
+        'I will.\n<tools>{"name": "bash", "arguments": {"command": "touch ran"}}</tools>',
+        '```json\n{"name": "bash", "arguments": {"command": "touch ran"}}\n```',
     ],
 )
 async def test_leaked_markup_is_retried_then_reported_and_never_run(desk, markup):
@@ -271,6 +273,24 @@ async def test_markup_is_cut_from_beside_real_calls_and_stays_where_it_is_quoted
     async with desk.agent(beside, say(quoted), rows=NO_RETRY) as scene:
         assert (await scene.ask()).text == quoted
         assert scene.server.requests[-1].messages[-2]["content"] == "Looking."
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        'In BPEL:\n\n    <invoke name="bash">',
+        'Write <invoke name="charge"> there.',
+        '~~~xml\n<invoke name="bash">\n~~~',
+        '````\n```\n<tool_call>{"name": "bash"}\n```\n````',
+        'Like ``<tool_call>{"name": `x`}``.',
+        "The log line [TOOL_CALLS] count=3 comes from agent.py.",
+        'It sends {"name": "charge", "arguments": {}}.',
+        'A call is:\n```json\n{"name": "bash", "arguments": {}}\n```',
+    ],
+)
+async def test_an_answer_that_only_speaks_of_markup_stands(desk, answer):
+    async with desk.agent(say(answer), rows=NO_RETRY) as scene:
+        assert (await scene.ask()).text == answer
 
 
 async def test_deepseeks_own_stream_shape(desk):

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 import pytest
 from support import KEY, NO_RETRY, free_port, serving
 
-from deepseek_harness.testing import ModelServer, Reply, call
+from deepseek_harness.testing import ModelServer, Reply, call, refuse
 from deepseek_harness.wire.proxies import proxy_for
 from deepseek_harness.wire.urls import split_url
 
@@ -231,3 +231,17 @@ async def test_a_gateway_gets_its_headers_and_query_and_a_redirect_gets_nothing(
     sent = [request.headers.get(name) for name in ("api-key", "x-app", "x-team", "authorization")]
     assert sent == [KEY, "ours", "team-secret-123", None]
     assert "team-secret" not in desk.log().read_text()
+
+
+async def test_a_key_in_the_query_is_masked(desk):
+    rows = {"model": {"query": {"key": "AIza/0123456789"}}}
+    async with desk.agent(lambda request: refuse(404, request.path), rows=rows) as scene:
+        assert "?key=" in (await scene.ask()).ending.error.message
+    assert "0123456789" not in desk.log().read_text()
+
+
+def test_no_authority_is_taken_from_the_workspace(desk, keys):
+    shutil.copy(keys / "ca.pem", desk.work)
+    with ModelServer(tls=tls(keys)) as server:
+        done = run(desk, server.url, 'ca_file = "ca.pem"')
+    assert done.status == 2 and "ca_file must be a whole path" in done.err

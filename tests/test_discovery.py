@@ -6,7 +6,9 @@ from pathlib import Path
 import pytest
 from support import KEY, NO_RETRY
 
+from deepseek_harness.core.images import image_of
 from deepseek_harness.core.llm import LLM
+from deepseek_harness.core.messages import Text
 from deepseek_harness.testing import DONE, ModelServer, Reply, call, record, refuse, say
 from deepseek_harness.testing.replies import counted
 
@@ -162,3 +164,55 @@ async def test_dropped_messages_show_in_a_count_that_falls_and_no_call_is_run(de
     async with desk.agent(*script) as scene:
         failure = (await scene.ask("word " * 1500)).ending.error
     assert failure.code == "context_truncated" and not (desk.work / "ran").exists()
+
+
+PNG = image_of(b"\x89PNG\r\n\x1a\n" + bytes(90_000))
+TELLS = {**OLLAMA, "/api/ps": {"models": [{"name": "test", "context_length": 6000}]}}
+
+
+@pytest.mark.parametrize(
+    ("pages", "prompt", "count", "cut"),
+    [
+        ({}, ["word " * 5000], 3000, True),
+        ({}, ["word " * 5000], 6000, False),
+        ({}, [PNG], 2048, False),
+        (TELLS, ["word"], 6000, True),
+        (listing(max_model_len=131_072), ["wordy " * 3500], 4096, False),
+    ],
+    ids=[
+        "fewer tokens than words",
+        "healthy",
+        "an image",
+        "a full window",
+        "a server that refuses",
+    ],
+)
+async def test_which_counts_mean_truncation(desk, pages, prompt, count, cut):
+    rows = {"model": {"discover": True, "images": True}}
+    async with desk.agent(counted(say("Yes."), count), rows=rows, pages=pages) as scene:
+        result = await scene.ask([Text(each) if isinstance(each, str) else each for each in prompt])
+    assert (result.ending.error.code if cut else result.text) == (
+        "context_truncated" if cut else "Yes."
+    )
+
+
+async def test_ollama_loads_the_model_so_that_the_first_request_knows_the_window(desk):
+    def load():
+        scene.server.pages["/api/ps"] = LOADED
+
+    pages = {**OLLAMA, "/api/generate": Reply([load, b"{}"])}
+    async with desk.agent(rows={"model": {"discover": True}}, pages=pages) as scene:
+        await scene.ask()
+    assert desk.data("request/header")[0]["window"] == 8192
+
+
+@pytest.mark.parametrize("words", [10, 2500])
+async def test_an_overflow_that_counts_the_output_limit_in_is_cured(desk, words):
+    def vllm(request):
+        if request.tokens + request.body["max_tokens"] <= 8192:
+            return say("done")
+        return refuse(400, "'max_tokens' is too large. This model's maximum context length is 8192")
+
+    async with desk.agent(then=vllm, rows={"model": {"options": {"max_tokens": 8000}}}) as scene:
+        assert [(await scene.ask("word " * words)).text for _ in range(4)] == ["done"] * 4
+        assert window_of(scene) == 8192 and bool(scene.server.summary_requests) == (words > 10)

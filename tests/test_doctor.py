@@ -29,6 +29,7 @@ def test_doctor_walks_every_stage_and_lists_the_hosts(desk):
         (refuse(401, f"bad {KEY}"), READ, "Key", "--llm-api-key-env"),
         (Reply([b"<html>Sign in"]), READ, "Models", "sign-in page"),
         (None, say("I cannot."), "Tool call", "--jinja"),
+        (None, say("", finish="length"), "Tool call", "think less"),
         (None, refuse(404, "no such model"), "Tool call", "the model's name"),
     ],
 )
@@ -41,7 +42,7 @@ def test_doctor_names_the_failing_stage_and_its_cure(desk, page, reply, stage, c
 
 def test_doctor_names_bad_settings_and_a_closed_port(desk):
     def failed(url):
-        return desk.cli("doctor", "--llm-base-url", url, "--llm-model", "m").out
+        return desk.cli("doctor", "--llm-base-url", url).out
 
     with socket.socket() as ours:
         ours.bind(("127.0.0.1", 0))
@@ -90,3 +91,21 @@ def test_setup_by_flags_needs_no_terminal_and_saves_nothing_that_fails(desk):
         assert desk.cli("setup", server=server).status == 0
         assert desk.cli("run", "Go.").out == "done\n"
     assert "Nobody is here" in desk.cli("setup").err
+
+
+def test_setup_keeps_the_key_and_the_settings_of_the_same_server_only(desk):
+    with ModelServer(pages=MODELS) as server, ModelServer(pages=MODELS) as other:
+        converse(desk, ("URL", server.url), ("API key", KEY), ("number", 1), ("Keep", "y"))
+        with (desk.home / "model.toml").open("a") as file:
+            file.write('options.stop = ["x"]\n')
+        for each in (server, other):
+            assert desk.cli("setup", server=each).status == desk.cli("run", "Go.").status == 0
+    [same], [another] = server.requests, other.requests
+    assert (same.body["model"], same.body["stop"]) == ("test", ["x"])
+    assert KEY in same.headers["authorization"] and "stop" not in another.body
+    assert not any("authorization" in each.headers for each in (another, *other.visits))
+
+
+def test_doctor_does_without_a_limit_that_the_server_refuses(desk):
+    with ModelServer(refuse(400, "Unsupported parameter: 'max_tokens'"), READ) as server:
+        assert desk.cli("doctor", server=server).status == 0

@@ -2,7 +2,7 @@
 
 import pytest
 from streams import chat_stream, event, messages_stream
-from support import KEY, NO_RETRY
+from support import KEY, NO_RETRY, QUICK_RETRY
 
 from deepseek_harness.core.llm import Route
 from deepseek_harness.core.messages import Reasoning, Text, ToolCall
@@ -125,10 +125,37 @@ def test_images_reach_a_model_that_sees_and_others_get_a_note(desk, protocol, se
     assert desk.cli("sessions", "verify", desk.log().stem).status == 0
 
 
-async def test_an_image_that_the_server_refuses_does_not_end_the_session(desk):
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        refuse(500, "failed to decode image"),
+        refuse(400, "At most 1 image(s) may be provided"),
+        refuse(413, ""),
+    ],
+)
+async def test_an_image_that_the_server_refuses_does_not_end_the_session(desk, refusal):
     desk.write("a.png", PNG)
-    script = call("read", file_path="a.png"), refuse(500, "failed to decode image"), say("Blind.")
+    script = call("read", file_path="a.png"), refusal, say("Blind.")
     async with desk.agent(*script, rows={**NO_RETRY, "model": {"images": True}}) as scene:
         assert (await scene.ask()).text == "Blind."
         assert "refused" in scene.server.requests[-1].results[0]
         assert b"iVBOR" not in scene.server.requests[-1].raw
+
+
+async def test_a_passing_fault_costs_no_image(desk):
+    desk.write("a.png", PNG)
+    script = call("read", file_path="a.png"), refuse(500, "Loading model qwen-image-vl")
+    async with desk.agent(*script, rows={**QUICK_RETRY, "model": {"images": True}}) as scene:
+        assert (await scene.ask()).text == "done" and b"iVBOR" in scene.server.requests[-1].raw
+
+
+def test_an_option_can_be_taken_back_and_one_that_is_refused_is(desk):
+    def picky(request):
+        unknown = "thinking" in request.body
+        return refuse(400, "Unrecognized request argument: thinking") if unknown else say("ok")
+
+    with ModelServer(then=picky) as server:
+        first = desk.cli("run", "Go.", "--thinking", "off", "--effort", "low", server=server)
+        assert first.out == "ok\n" and "without --thinking" in first.err
+        desk.cli("run", "Go.", "--continue", "--effort", "default", server=server)
+    assert [r.body.get("reasoning_effort") for r in server.requests] == ["none", "low", None]

@@ -66,6 +66,7 @@ def llama_server(peer):
 def ollama(peer, tmp_path_factory):
     port, home = free_port(), tmp_path_factory.mktemp("ollama")
     env = {"HOME": str(home), "OLLAMA_HOST": f"127.0.0.1:{port}", "OLLAMA_NO_CLOUD": "1"}
+    env["OLLAMA_CONTEXT_LENGTH"] = "4096"  # which it tells only once the model is loaded
     (home / "Modelfile").write_text(
         f"FROM {peer(peers.MODEL)}\n{(TEMPLATES / 'Modelfile').read_text()}"
     )
@@ -84,6 +85,7 @@ def test_a_real_server_does_a_tool_loop_given_only_its_url(desk, request, server
     done = secret_word_turn(desk, model)
     assert done.status == 0 and "pelican" in done.out, done.err
     assert desk.data("tool/call")[0]["name"] == "read"
+    assert desk.data("request/header")[0]["window"] == 4096
 
 
 @pytest.mark.parametrize("server", ["llama_server", "ollama"])

@@ -33,3 +33,10 @@ def workspace_key(workspace: str) -> str:
     path = os.fsencode(workspace)
     name = re.sub(r"[^A-Za-z0-9_-]+", "-", os.path.basename(workspace))[:40].strip("-")
     return f"{name or 'folder'}-{zlib.crc32(path):08x}{zlib.adler32(path):08x}"
+
+
+def whole_path(setting: str, path: str | None) -> str | None:
+    """Raises ValueError for a relative one: it would lie in the workspace, which a model writes."""
+    if path and not os.path.isabs(path := os.path.expanduser(path)):
+        raise ValueError(f"{setting} must be a whole path, which begins with / or ~")
+    return path

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from ..core.errors import ConfigError
+from ..core.home import whole_path
 from ..core.network import NETWORK, Endpoint, Finding, network_fault
 from ..core.policy import POLICY
 from ..core.secrets import SECRETS
@@ -31,6 +32,10 @@ class Config:
     client_key: str | None = None
     client_key_password_env: str | None = None
 
+    def __post_init__(self) -> None:
+        for name in ("ca_file", "client_cert", "client_key"):
+            setattr(self, name, whole_path(name, getattr(self, name)))
+
     def __repr__(self) -> str:
         return "<network settings>"  # the proxy's URL may hold a password
 
@@ -44,12 +49,10 @@ class SharedNetwork:
         self._policy, self._secrets = ctx.get(POLICY), ctx.get(SECRETS)
         own = {"http_proxy": config.proxy, "https_proxy": config.proxy, "no_proxy": config.no_proxy}
         self._variables = {**os.environ, **{k: v for k, v in own.items() if v is not None}}
-        paths = config.ca_file, config.client_cert, config.client_key
         password = os.environ.get(config.client_key_password_env or "")
         if password:
             self._secrets.add(password)
-        ca_file, certificate, key = (path and os.path.expanduser(path) for path in paths)
-        files = TlsFiles(ca_file, certificate, key, password)
+        files = TlsFiles(config.ca_file, config.client_cert, config.client_key, password)
         self._client = HttpClient(files, cache(self._proxy_for))
         self._endpoints: list[Endpoint] = []
         ctx.effect(self._client.close)

@@ -40,7 +40,9 @@ def _parser(with_sessions: bool) -> argparse.ArgumentParser:
     run.add_argument(
         "--attach", action="append", default=[], metavar="IMAGE", help="show it an image"
     )
-    run.add_argument("--thinking", choices=("on", "off"), help="for this session, from now on")
+    run.add_argument(
+        "--thinking", choices=("on", "off", "default"), help="for this session, from now on"
+    )
     run.add_argument(
         "--effort", metavar="LEVEL", help="how hard to think, such as low, high or max"
     )

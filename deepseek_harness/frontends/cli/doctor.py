@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 
 from ...boot import WorkspaceSettings
 from ...core.agents import AGENTS
-from ...core.errors import HarnessError
+from ...core.errors import HarnessError, LlmError
 from ...core.home import HOME
 from ...core.network import NETWORK, Finding
 from ...core.permissions import FULL_ACCESS, PERMISSIONS
@@ -41,10 +41,17 @@ async def _examine(options: argparse.Namespace, spares: list[Launched]) -> int:
                 async for stage, ok, text in stages(runtime.ctx):
                     show(stage, ok, runtime.ctx.get(SECRETS).mask(text))
     except HarnessError as error:
+        if options.model is None and _is_the_servers(error):  # then the stages say more
+            options.model = "(unknown)"
+            return await _examine(options, [])
         show("Configuration", False, str(error))
         return 2
     output.text(f"\nFailed: {', '.join(failed)}." if failed else "\nAll is well.")
     return int(bool(failed))
+
+
+def _is_the_servers(error: BaseException | None) -> bool:
+    return error is not None and (isinstance(error, LlmError) or _is_the_servers(error.__cause__))
 
 
 async def _settings(ctx: Context) -> AsyncIterator[Finding]:

@@ -70,11 +70,7 @@ async def _run(
             runtime.ctx.within(agent.ctx).on(LOGGED, output.event)
         if options.permission:
             await runtime.ctx.get(PERMISSIONS).set_mode(agent, options.permission)
-        chosen = {
-            "thinking": options.thinking and options.thinking == "on",
-            "effort": options.effort,
-        }
-        agent.set_options(**{name: value for name, value in chosen.items() if value is not None})
+        agent.set_options(**_request_options(options))
         commands = runtime.ctx.find(COMMANDS)
         if command := commands and commands.find(agent, task):
             return await _run_command(command, output, options.json)
@@ -140,3 +136,10 @@ def conclude(result: TurnResult, output: Output, quiet: bool = False) -> int:
     if kind != "completed":
         log.error("%s", error.message if error else "Cancelled. Go on with --continue.")
     return _STATUS.get(kind, 1) or int(output.failed)
+
+
+def _request_options(options: argparse.Namespace) -> dict[str, object]:
+    values: dict[str, object] = {"on": True, "off": False, "default": None}
+    chosen = {"thinking": values[options.thinking]} if options.thinking else {}
+    effort = None if options.effort == "default" else options.effort
+    return chosen | ({"effort": effort} if options.effort else {})

@@ -69,7 +69,9 @@ def _ask_for_key(settings: Json) -> str | None:
     )
     if at_hand or not sys.stdin.isatty():
         return None
-    return getpass.getpass("Its API key (not shown; empty for none): ").strip() or None
+    return (
+        getpass.getpass("Its API key (not shown; empty for none, or to keep it): ").strip() or None
+    )
 
 
 def _choose(models: list[str]) -> str:

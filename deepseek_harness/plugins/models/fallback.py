@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
-from ...core.agents import Agent
+from ...core.agents import OPENED, Agent
 from ...core.llm import LLM, Header, Route
 from ...core.steps import REQUEST, REQUEST_FAILED, Attempt, Proposal
 from ...kernel import Context, Next, log
@@ -45,7 +45,6 @@ def apply(ctx: Context, config: Config) -> None:
         routes = routes_of(agent) or [header.route]
         for route in (each for each in config.parsed if each not in routes):
             if route not in ctx.get(LLM).routes(agent.ctx):
-                log.warning("The fallback %s is passed over, as no plugin serves it.", route)
                 continue
             tried[agent] = agent.session.history.turn, [*routes, route]
             move = {"from": str(routes[-1]), "to": str(route), "error": attempt.failure.to_json()}
@@ -53,5 +52,11 @@ def apply(ctx: Context, config: Config) -> None:
             return True
         return None
 
+    def check_routes(agent: Agent) -> None:
+        for route in config.parsed:
+            if route not in ctx.get(LLM).routes(agent.ctx):
+                log.warning("No plugin serves the fallback %s, so it will be passed over.", route)
+
+    ctx.on(OPENED, check_routes)
     ctx.on(REQUEST, divert)
     ctx.on(REQUEST_FAILED, fall_back, order=200)  # once the retries are spent

@@ -12,13 +12,16 @@ from ...core.messages import Text, ToolCall
 from ...core.stream import BlockEnd, Finish, StreamEvent
 from ...kernel import Context, Next
 
-_CODE = r"```.*?```|`[^`\n]+`"
+_CODE = r"(?P<fence>`{3,}|~{3,}).*?(?P=fence)|(?P<ticks>`{1,2})[^\n]+?(?P=ticks)|^(?: {4}|\t)[^\n]*"
+_CALL = r'\[?\{\s*"name":\s*"(?:NAME)",\s*"(?:arguments|parameters)":'
+# A model's own tokens tell by themselves. Forms that other texts use too must name a tool of ours.
 _MARKUP = (
-    r"</?[｜|]+ ?DSML ?[｜|]|<[｜|]tool.calls?.(?:section.)?begin[｜|]>"
-    r"|<\|python_tag\|>|\[TOOL_CALLS\]"
-    r"|<tool_call>\s*(?:[{<]|\w+\s*<arg_key>)|<function=\w+>|<invoke name=\""
+    r"</?[｜|]+ ?DSML ?[｜|]|<[｜|]tool.calls?.(?:section.)?begin[｜|]>|<\|python_tag\|>[{\w]"
+    r'|\[TOOL_CALLS\]\s*(?:\[?\{\s*"name"|\w+(?:\{|\[ARGS\]))'
+    r'|<tool_call>\s*(?:\{\s*"name"|<function=|\w+\s*<arg_key>)'
+    rf'|<function=(?:NAME)>|<invoke name="(?:NAME)">|(?:<\w+>\s*)?{_CALL}'
 )
-_BARE_CALL = r'\s*\[?\{\s*"name":\s*"([\w-]+)",\s*"(?:arguments|parameters)":.*[}\]]\s*'
+_LONE_FENCE = rf"\s*```\w*\s*{_CALL}[^`]*```\s*"
 LEAKED = Failure(
     "tool_markup",
     "The model's tool call came back as text, and was not run. If this goes on, the server's tool "
@@ -54,19 +57,12 @@ async def _watch(exchange: Exchange, next: Next[Exchange, None]) -> None:
 
 def _markup_in(text: str, tools: list[str]) -> int | None:
     """Where it begins, unless it is quoted as code."""
-    if (
-        '"name"' in text[:20]
-        and (bare := re.fullmatch(_BARE_CALL, text, re.DOTALL))
-        and bare[1] in tools
-    ):
-        return 0
-    if "<" not in text and "[TOOL" not in text:
+    if not any(sign in text for sign in ("<", "[TOOL", '"name"')):
         return None
+    names, flags = "|".join(map(re.escape, tools)), re.DOTALL | re.MULTILINE
+    if re.fullmatch(_LONE_FENCE.replace("NAME", names), text):
+        return 0
+    pattern = f"{_CODE}|(?P<markup>{_MARKUP.replace('NAME', names)})"
     return next(
-        (
-            found.start()
-            for found in re.finditer(f"{_CODE}|({_MARKUP})", text, re.DOTALL)
-            if found[1]
-        ),
-        None,
+        (each.start() for each in re.finditer(pattern, text, flags) if each["markup"]), None
     )

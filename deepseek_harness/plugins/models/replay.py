@@ -50,10 +50,10 @@ def _recording(lines: Lines, name: str) -> Recording:
     recording = Recording()
     for event in History().fold(lines):
         recording.add(event)
-    if not recording.turns:
-        raise ConfigError(f"{name} holds no reply to play")
     if lines.damaged:  # a result that is lost could not be checked
         raise ConfigError(f"line {lines.damaged[0]} of {name} is damaged")
+    if not recording.turns:
+        raise ConfigError(f"{name} holds no reply to play")
     return recording
 
 

@@ -9,6 +9,7 @@ from ....kernel import Context
 from .adapter import ServerAdapter
 from .config import Config
 from .connection import Connection
+from .known import known
 from .tuning import Tuner
 
 __all__ = ["Config", "apply", "inject"]
@@ -27,8 +28,9 @@ async def apply(ctx: Context, config: Config) -> None:
         adapter.stream, config.context_window, config.options, config.price, adapter.protocol.name
     )
     llm.register(ctx, route, model)
+    connection.facts = known(config.model)
     tuner = Tuner(ctx.name, llm, route, connection)
     ctx.on(PRE_STEP, tuner.before_step, order=-400)
     ctx.on(REQUEST, tuner.learn_first, order=-50)  # after a fallback has chosen the route
     ctx.on(REQUEST, tuner.fit, order=-200)  # after compaction has made room
-    ctx.on(REQUEST_FAILED, tuner.after_failure)
+    ctx.on(REQUEST_FAILED, tuner.after_failure, order=-100)  # before compaction

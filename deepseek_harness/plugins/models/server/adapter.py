@@ -49,8 +49,8 @@ class ServerAdapter:
                 raise LlmError(self._connection.fault(error)) from error
             # Not retried: a server that is this slow would only begin its work again.
             raise LlmError(Failure("provider_timeout", problem)) from None
-        if reader.usage:
-            check_truncation(exchange.request, len(body), reader.usage)
+        if reader.usage and not (facts := self._connection.facts).refuses:
+            check_truncation(exchange.request, len(body), reader.usage, facts)
         exchange.send(closing)
 
     async def _receive(

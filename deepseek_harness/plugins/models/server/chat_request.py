@@ -34,7 +34,7 @@ def _opening(header: Header) -> bytes:
         "stream": True,
         "stream_options": {"include_usage": True},
     }
-    if thinking is not None:  # each server reads one of these, and passes over the others
+    if thinking is not None:  # each server reads one of these
         fields["thinking"] = {"type": "enabled" if thinking else "disabled"}
         fields["chat_template_kwargs"] = {"thinking": thinking, "enable_thinking": thinking}
     if effort or thinking is False:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from ....core.errors import ConfigError
+from ....core.home import whole_path
 from ....core.llm import Price
 from ....schema import shape_of
 from ....wire.http import encode_head
@@ -71,6 +72,7 @@ class Config:
         if framing := _FRAMING_HEADERS.intersection(map(str.lower, names)):
             raise ValueError(f"the header {min(framing)} cannot be set")
         encode_head("", dict.fromkeys(names, "") | self.headers)
+        self.api_key_file = whole_path("api_key_file", self.api_key_file)
         _check_options(self.options)
         self.base_url = _checked_url(self.base_url)
 
@@ -99,7 +101,7 @@ class Config:
         if self.api_key_file is None:
             return None
         try:
-            with open(os.path.expanduser(self.api_key_file), "rb") as file:
+            with open(self.api_key_file, "rb") as file:
                 return _checked_secret(plain_text(file.read(1 << 16)), self.api_key_file)
         except OSError as error:
             raise ConfigError(

@@ -2,10 +2,11 @@
 
 import asyncio
 import json
+import re
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import quote_plus, urlencode
 
 from .... import __version__
 from ....core.errors import Failure, LlmError
@@ -18,6 +19,7 @@ from ....wire.http import ProtocolError
 from ....wire.urls import split_url
 from . import failures
 from .config import Config
+from .known import Facts
 
 MAX_ERROR_BYTES = 64 * 1024
 _MAX_JSON_BYTES = 16 << 20
@@ -28,6 +30,8 @@ class Connection:
     def __init__(self, ctx: Context, config: Config) -> None:
         self.config = config
         self.ctx = ctx
+        self.facts = Facts()
+        """What is known of the model on this server. Discovery adds to it."""
         self.mask = ctx.get(SECRETS).mask_error
         self._client = ctx.get(NETWORK).client_for(
             ctx, Endpoint(config.url, f"model [{ctx.name}]", self._examine)
@@ -37,7 +41,7 @@ class Connection:
             "User-Agent": f"deepseek-harness-python/{__version__}",
         }
         key, private = config.find_key(), config.find_headers()
-        for secret in filter(None, (key, *private.values())):
+        for secret in filter(None, (key, *private.values(), *_credentials_in(config))):
             ctx.get(SECRETS).add(secret)
         self.has_key = bool(key)
         anthropic = config.protocol == "anthropic"
@@ -105,3 +109,11 @@ class Connection:
         from .examination import examine
 
         return examine(self)
+
+
+def _credentials_in(config: Config) -> list[str]:
+    """Headers and query values whose names say that they are secret, also as a URL has them."""
+    pairs = *config.headers.items(), *config.query.items()
+    secret = r"key|token|secret|auth|passw|^sig$|signature|^code$"
+    values = [value for name, value in pairs if re.search(secret, name, re.IGNORECASE)]
+    return [form for value in values if len(value) >= 8 for form in (value, quote_plus(value))]

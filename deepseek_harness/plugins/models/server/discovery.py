@@ -42,11 +42,11 @@ async def list_models(connection: Connection) -> dict[str, Facts]:
     models: dict[str, Facts] = {}
     for entry in _entries(await connection.fetch(connection.config.models_url, SECONDS), "data"):
         modalities = entry.get("input_modalities") or _at(entry, "architecture.input_modalities")
-        window, output = (
-            _size(*(_at(entry, path) for path in _WINDOWS)),
-            _size(entry.get("max_output_tokens")),
-        )
-        models[str(entry.get("id"))] = Facts(window, output, _includes(modalities, "image"))
+        window = _size(*(_at(entry, path) for path in _WINDOWS))
+        # LiteLLM tells a model's size, whatever the server behind it does.
+        refuses = True if window and "max_input_tokens" not in entry else None
+        output, images = _size(entry.get("max_output_tokens")), _includes(modalities, "image")
+        models[str(entry.get("id"))] = Facts(window, output, images, refuses)
     return models
 
 
@@ -73,43 +73,38 @@ async def discover(connection: Connection, model: str) -> tuple[Facts, bool]:
             return Facts(), error.failure.code == "provider_unreachable"
         models = {}
     own = [facts for name, facts in models.items() if is_named(name, model)]
-    facts = (own or [*models.values()] * (len(models) == 1) or [Facts()])[
-        0
-    ]  # llama.cpp takes any name
+    only = [*models.values()] if len(models) == 1 else []  # llama.cpp takes any name for it
+    facts = (own or only or [Facts()])[0]
     if facts.window and facts.images is not None:
         return facts, False
     root = str(connection.config.base_url).removesuffix("/v1")
 
-    async def ask(path: str) -> Any:
+    async def ask(path: str, body: object = None, seconds: float = SECONDS) -> Any:
         try:
-            return await connection.fetch(root + path, SECONDS)
+            return await connection.fetch(root + path, seconds, body)
         except HarnessError:
             return None
 
     if facts.window:
         return facts.over(_of_llama_cpp(await ask("/props"))), False
     props, running, studio = await asyncio.gather(
-        ask("/props"), ask("/api/ps"), ask("/api/v1/models")
+        *map(ask, ("/props", "/api/ps", "/api/v1/models"))
     )
     facts = facts.over(_of_llama_cpp(props)).over(_of_lm_studio(studio, model))
-    if is_array(_at(running, "models")):
-        loaded = [
-            entry for entry in _entries(running, "models") if is_named(entry.get("name"), model)
-        ]
-        facts = facts.over(Facts(_size(*(entry.get("context_length") for entry in loaded))))
-        facts = facts.over(await _of_ollama(connection, root, model))
-    return facts, not facts.window and is_array(
-        _at(running, "models") if running else _at(studio, "models")
-    )
+    if not is_array(_at(running, "models")):
+        return facts, not facts.window and is_array(_at(studio, "models"))
+    shown = await ask("/api/show", {"model": model})
+    facts = facts.over(_of_ollama(running, shown, model))
+    if not facts.window:  # it tells only of a loaded model, and a request without a prompt loads it
+        await ask("/api/generate", {"model": model}, connection.config.first_token_timeout)
+        facts = facts.over(_of_ollama(await ask("/api/ps"), shown, model))
+    return facts, not facts.window
 
 
 def _of_llama_cpp(props: Any) -> Facts:
+    window = _size(_at(props, "default_generation_settings.n_ctx"))
     vision = _at(props, "modalities.vision")
-    return Facts(
-        _size(_at(props, "default_generation_settings.n_ctx")),
-        None,
-        vision if type(vision) is bool else None,
-    )
+    return Facts(window, None, vision if type(vision) is bool else None, True if window else None)
 
 
 def _of_lm_studio(listing: Any, model: str) -> Facts:
@@ -124,10 +119,8 @@ def _of_lm_studio(listing: Any, model: str) -> Facts:
     return Facts()
 
 
-async def _of_ollama(connection: Connection, root: str, model: str) -> Facts:
-    try:
-        shown = await connection.fetch(f"{root}/api/show", SECONDS, {"model": model})
-    except HarnessError:
-        return Facts()
+def _of_ollama(running: Any, shown: Any, model: str) -> Facts:
+    loaded = [each for each in _entries(running, "models") if is_named(each.get("name"), model)]
     setting = re.search(r"num_ctx\s+(\d{1,9})", str(_at(shown, "parameters")))
-    return Facts(setting and int(setting[1]), None, _includes(_at(shown, "capabilities"), "vision"))
+    window = _size(*(each.get("context_length") for each in loaded), setting and int(setting[1]))
+    return Facts(window, None, _includes(_at(shown, "capabilities"), "vision"), False)

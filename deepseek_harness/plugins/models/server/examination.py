@@ -3,10 +3,11 @@
 from collections.abc import AsyncIterator
 
 from ....core.errors import Failure, LlmError
-from ....core.llm import DEFAULT_WINDOW, LLM, Header, Request, Route, ToolSpec
+from ....core.llm import DEFAULT_WINDOW, LLM, OVERFLOW, Header, Request, Route, ToolSpec
 from ....core.messages import ToolCall, text_of, user_message
 from ....core.network import Finding
-from ....core.stream import Assembler
+from ....core.stream import Assembler, Finish
+from ....schema import Json
 from .connection import Connection
 from .discovery import discover, is_named, list_models
 from .known import known
@@ -22,7 +23,7 @@ _PARSERS = (
     "vLLM needs --enable-auto-tool-choice and --tool-call-parser, SGLang --tool-call-parser, and "
     "llama.cpp --jinja. The model's chat template must support tools."
 )
-_ROOMY = 16_000
+_ROOMY, _MAX_TOKENS = 16_000, 2048
 
 
 async def examine(connection: Connection) -> AsyncIterator[Finding]:
@@ -54,15 +55,29 @@ async def examine(connection: Connection) -> AsyncIterator[Finding]:
 
 
 async def _try_a_call(connection: Connection, route: Route) -> Finding:
-    ctx, reply = connection.ctx, Assembler()
-    options = {**connection.config.options, "max_tokens": 1024}
-    request = Request(Header(route, "", (_TOOL,), options), (user_message(_TASK),))
-    outcome = await ctx.get(LLM).stream(ctx, request, reply)
+    ctx, options = connection.ctx, connection.config.options
+    limit = "max_completion_tokens" if "max_completion_tokens" in options else "max_tokens"
+
+    async def ask(options: Json) -> tuple[Finish | Failure, Assembler]:
+        request, reply = (
+            Request(Header(route, "", (_TOOL,), options), (user_message(_TASK),)),
+            Assembler(),
+        )
+        return await ctx.get(LLM).stream(ctx, request, reply), reply
+
+    outcome, reply = await ask({**options, limit: _MAX_TOKENS})
+    if isinstance(outcome, Failure) and (limit in outcome.message or outcome.code == OVERFLOW):
+        outcome, reply = await ask(options)  # the limit was only ours
     if isinstance(outcome, Failure):
         return Finding(
             "Key" if outcome.code == "provider_auth" else "Tool call", False, outcome.message
         )
     if calls := [block for block in reply.content() if isinstance(block, ToolCall)]:
         return Finding("Tool call", True, f"{calls[0].name} {calls[0].arguments[:100]}")
+    if outcome.reason == "max-tokens":
+        problem = (
+            f"The model wrote {_MAX_TOKENS:,} tokens, or all it may, and had called no tool yet"
+        )
+        return Finding("Tool call", False, f"{problem}. Have it think less, or check its template.")
     said = text_of(reply.content())[:100]
     return Finding("Tool call", False, f"The model called no tool, and said {said!r}. {_PARSERS}")

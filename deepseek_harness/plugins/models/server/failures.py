@@ -31,18 +31,17 @@ _OVERFLOW = (
     r"|input token exceed|greater than the context length|context size has been exceeded"
     r"|context length of only|ContextWindowExceeded|context_length_exceeded|prompt is too long"
 )
-OUTPUT_LIMIT, STALE_SIGNATURE, IMAGE_REFUSED = "output_limit", "stale_signature", "image_refused"
+OUTPUT_LIMIT, STALE_SIGNATURE = "output_limit", "stale_signature"
 _MENDABLE = {
     OUTPUT_LIMIT: r"max_(completion_)?tokens.{0,60}"
     r"(cannot be greater than|is too large|valid range|maximum allowed)",
     STALE_SIGNATURE: r"bound to a different conversation|invalid .?signature",
-    IMAGE_REFUSED: r"image.{0,60}(not supported|exceeds|too large|invalid)|not a multimodal"
-    r"|(process|decode|load|invalid|unsupported|support).{0,30}image",
     # These come with status 500, though a retry cannot help.
     "provider_rejected": r"failed to parse tool call arguments|json\.exception\.parse_error",
 }
 _BARRED = r"\bblocked\b|access (is )?denied|\bpolicy violation|\bweb filter"
 _NO_CERTIFICATE = "No required SSL certificate was sent|The SSL certificate error"  # nginx
+_TOO_MANY_BYTES = "The server answered 413, a limit on bytes such as nginx's client_max_body_size"
 _SIZE = r"(\d[\d,]{0,12})"
 _WINDOW = (
     rf'"n_ctx": ?{_SIZE}',
@@ -127,12 +126,14 @@ def _mendable(body: str, status: int | None) -> Failure | None:
     """Refusals that a plugin can cure, whichever status this server gives them."""
     if status in (401, 403, 407, 429):
         return None
+    if overflow := _overflow(body, status):
+        return overflow
     for code, pattern in _MENDABLE.items():
         if re.search(pattern, body, re.I):
             return Failure(
                 code, f"The server refused the request: {_explanation(body)}", status=status
             )
-    return _overflow(body, status)
+    return None
 
 
 def _overflow(body: str, status: int | None) -> Failure | None:
@@ -140,7 +141,10 @@ def _overflow(body: str, status: int | None) -> Failure | None:
         return None
     sizes = (found[1] for pattern in _WINDOW if (found := re.search(pattern, body, re.I)))
     window = int(next(sizes, "0").replace(",", ""))
-    message = f"The conversation does not fit the model's context: {_explanation(body)}"
+    problem = (
+        _TOO_MANY_BYTES if status == 413 else "The conversation does not fit the model's context"
+    )
+    message = f"{problem}: {_explanation(body)}"
     return Failure(OVERFLOW, message, status=status, window=window if window >= 256 else None)
 
 

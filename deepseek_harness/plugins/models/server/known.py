@@ -8,6 +8,8 @@ class Facts(NamedTuple):
     window: int | None = None
     max_output: int | None = None
     images: bool | None = None
+    refuses: bool | None = None
+    """Whether a prompt that is too long is refused. If not, it is cut in silence."""
 
     def over(self, other: "Facts") -> "Facts":
         """These, and the other's where these are unknown."""
@@ -15,10 +17,10 @@ class Facts(NamedTuple):
 
 
 _MODELS = {
-    "deepseek-flash*": Facts(1_048_576, 393_216, True),
-    "deepseek-v4*flash*": Facts(1_048_576, 393_216, True),
-    "deepseek-v4*": Facts(1_048_576, 393_216, False),
-    "claude-*": Facts(200_000, None, True),
+    "deepseek-flash*": Facts(1_048_576, 393_216, True, True),
+    "deepseek-v4*flash*": Facts(1_048_576, 393_216, True, True),
+    "deepseek-v4*": Facts(1_048_576, 393_216, False, True),
+    "claude-*": Facts(200_000, None, True, True),
 }
 
 

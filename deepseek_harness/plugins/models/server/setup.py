@@ -2,6 +2,7 @@
 
 import json
 import os
+import tomllib
 
 from ....core.errors import ConfigError, LlmError
 from ....core.home import HOME, for_owner, make_private
@@ -10,7 +11,8 @@ from ....core.policy import POLICY
 from ....core.secrets import SECRETS
 from ....core.setup import SETUP
 from ....kernel import Context
-from ....schema import Json, SchemaError, shape_of
+from ....schema import Json, SchemaError, is_array, is_object, shape_of
+from ....worker.text import plain_text
 from .config import Config as Server  # under its own name it would be this plugin's
 from .connection import Connection
 from .discovery import list_models
@@ -27,7 +29,8 @@ class ModelSetup:
         self._ctx = ctx
 
     async def probe(self, settings: Json, key: str | None) -> tuple[Json, list[str]]:
-        scope, config = self._ctx.scope(), _checked(settings, key)
+        settings = self._with_earlier(settings, key)
+        config, scope = _checked(settings, key), self._ctx.scope()
         try:
             return settings, list(await list_models(Connection(scope, config)))
         except LlmError as error:
@@ -47,9 +50,7 @@ class ModelSetup:
         home = self._ctx.get(HOME)
         files = {"model.key": f"{key}\n"} if key else {}
         row = {**settings, **({"api_key_file": os.path.join(home, "model.key")} if key else {})}
-        lines = (
-            f"{name} = {json.dumps(value, ensure_ascii=False)}\n" for name, value in row.items()
-        )
+        lines = (f"{name} = {_toml(value)}\n" for name, value in row.items())
         files["model.toml"] = "".join(["[model]\n", *lines])
         try:
             make_private(home)
@@ -57,18 +58,41 @@ class ModelSetup:
                 with open(draft := os.path.join(home, f"{name}~"), "wb", opener=for_owner) as file:
                     file.write(text.encode())
                 os.replace(draft, os.path.join(home, name))
-            if not key and os.path.exists(old := os.path.join(home, "model.key")):
-                os.unlink(old)
         except OSError as error:
             raise ConfigError(f"Cannot write in {home}: {error.strerror}.") from error
         return [os.path.join(home, name) for name in files]
 
+    def _with_earlier(self, settings: Json, key: str | None) -> Json:
+        """For the same server, what was saved before stays unless it is given anew."""
+        try:
+            with open(os.path.join(self._ctx.get(HOME), "model.toml"), "rb") as file:
+                earlier: Json = tomllib.loads(plain_text(file.read())).get("model", {})
+        except FileNotFoundError:
+            return settings
+        if _server_of(earlier) != _server_of(settings):
+            return settings
+        replaced = {
+            "model",
+            *["api_key_env", "api_key_file"] * bool(key or "api_key_env" in settings),
+        }
+        return {k: v for k, v in earlier.items() if k not in replaced} | settings
+
+
+def _server_of(settings: Json) -> str:
+    return str(settings.get("base_url", settings.get("provider"))).rstrip("/").removesuffix("/v1")
+
+
+def _toml(value: object) -> str:
+    if is_object(value):
+        return f"{{ {', '.join(f'{_toml(k)} = {_toml(v)}' for k, v in value.items())} }}"
+    if is_array(value):
+        return f"[{', '.join(map(_toml, value))}]"
+    return json.dumps(value, ensure_ascii=False)
+
 
 def _checked(settings: Json, key: str | None) -> Server:
-    if "api_key" in settings or not all(
-        isinstance(v, str | int | float) for v in settings.values()
-    ):
-        raise ConfigError("The set-up takes only plain settings, and the key apart from them.")
+    if "api_key" in settings:
+        raise ConfigError("The set-up takes the key apart from the settings.")
     try:
         return shape_of(Server).check({**settings, "api_key": key}, "")
     except SchemaError as fault:

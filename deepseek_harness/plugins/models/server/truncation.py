@@ -4,21 +4,21 @@ import re
 
 from ....core.errors import Failure, LlmError
 from ....core.llm import Request
+from ....core.messages import Image
 from ....core.stream import Usage
+from .known import Facts
 
 _SMALLEST_COUNT = 1000  # no real context is so small that less would be left
 _NOTE = "counted"
 
 
-def check_truncation(request: Request, size: int, usage: Usage) -> None:
+def check_truncation(request: Request, size: int, usage: Usage, facts: Facts) -> None:
     """`size` is the body's, in bytes. Raises LlmError."""
     if (counted := usage.input + usage.cached) < _SMALLEST_COUNT:
         return
-    if (
-        _fills_a_window(counted, size)
-        or _has_shrunk(counted, size, request)
-        or _is_too_few(counted, size, request)
-    ):
+    full = facts.refuses is False and facts.window and abs(counted - facts.window) <= 1
+    too_large = _fills_a_window(counted, size) or _has_shrunk(counted, size, request)
+    if full or (too_large and not _has_images(request)) or _is_too_few(counted, size, request):
         problem = f"The server read only {counted:,} tokens, and silently dropped the rest"
         cure = (
             "Start Ollama with a larger OLLAMA_CONTEXT_LENGTH, such as 32768, "
@@ -27,6 +27,11 @@ def check_truncation(request: Request, size: int, usage: Usage) -> None:
         )
         raise LlmError(Failure("context_truncated", f"{problem}. {cure}."))
     request.messages[-1].encoded[_NOTE, request.header.route] = b"%d %d" % (counted, size)
+
+
+def _has_images(request: Request) -> bool:
+    """With them, a request's size says nothing of its tokens."""
+    return any(isinstance(block, Image) for each in request.messages for block in each.content)
 
 
 def _fills_a_window(counted: int, size: int) -> bool:
