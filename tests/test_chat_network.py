@@ -46,8 +46,9 @@ async def test_bad_settings_fail_at_start_without_showing_the_key(desk, setting,
     assert KEY not in str(caught.value) and str(caught.value).startswith("the test, [model]")
 
 
-def test_the_url_is_completed_and_the_repr_hides_the_key():
-    config = Config("m", base_url=f"{URL}//", api_key=KEY)
+@pytest.mark.parametrize("tail", ["//", "/chat/completions"])
+def test_the_url_is_completed_and_the_repr_hides_the_key(tail):
+    config = Config("m", base_url=URL + tail, api_key=KEY)
     assert config.url == f"{URL}/chat/completions" and KEY not in repr(config)
 
 

@@ -14,6 +14,11 @@ from support import finish, free_port, serving, wait_until
 DEEPSEEK_KEY = os.environ.get("DEEPSEEK_API_KEY")
 TEMPLATES = Path(__file__).parent / "real_model"
 TASK = "Read notes.txt and tell me the secret word."
+# The folder's random name and the date would change its answer from run to run.
+FOR_A_TINY_MODEL = """
+workspace-context.disabled = true
+system-prompt.text = "You are a helpful assistant."
+"""
 STOP_AFTER_FOUR_STEPS = """
 from deepseek_harness.core.steps import PRE_STEP, reject
 async def limit(step, next):
@@ -22,11 +27,11 @@ def apply(ctx): ctx.on(PRE_STEP, limit)
 """
 
 
-def secret_word_turn(desk, model, env=None):
+def secret_word_turn(desk, model, env=None, rows=""):
     """A bounded turn: four steps of 2,000 tokens at most."""
     desk.write("notes.txt", "The secret word is pelican.")
     desk.patch(STOP_AFTER_FOUR_STEPS, "limit.py")
-    patch = f'limit.plugin = "limit.py"\n[model]\n{model}\noptions.max_tokens = 2000'
+    patch = f'{rows}limit.plugin = "limit.py"\n[model]\n{model}\noptions.max_tokens = 2000'
     return finish(desk.start("run", TASK, "--patch", desk.patch(patch), env=env), patience=600)
 
 
@@ -82,7 +87,7 @@ def ollama(peer, tmp_path_factory):
 def test_a_real_server_does_a_tool_loop_given_only_its_url(desk, request, server, protocol):
     url = request.getfixturevalue(server)
     model = f'base_url = "{url}"\nprotocol = "{protocol}"\noptions.temperature = 0'
-    done = secret_word_turn(desk, model)
+    done = secret_word_turn(desk, model, rows=FOR_A_TINY_MODEL)
     assert done.status == 0 and "pelican" in done.out, done.err
     assert desk.data("tool/call")[0]["name"] == "read"
     assert desk.data("request/header")[0]["window"] == 4096

@@ -159,4 +159,4 @@ def _checked_url(url: str | None) -> str:
         raise ValueError(
             "base_url must not have a query or a fragment; the setting `query` takes one"
         )
-    return url.rstrip("/")
+    return url.rstrip("/").removesuffix("/chat/completions")  # as examples of curl have it
