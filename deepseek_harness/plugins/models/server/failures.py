@@ -124,7 +124,7 @@ def _blocked(status: int, content_type: str, body: str) -> Failure:
 
 def _mendable(body: str, status: int | None) -> Failure | None:
     """Refusals that a plugin can cure, whichever status this server gives them."""
-    if status in (401, 403, 407, 429):
+    if status in (401, 403, 404, 405, 407, 429):
         return None
     if overflow := _overflow(body, status):
         return overflow
