@@ -6,7 +6,7 @@ from support import KEY, NO_RETRY, QUICK_RETRY
 
 from deepseek_harness.core.llm import Route
 from deepseek_harness.core.messages import Reasoning, Text, ToolCall
-from deepseek_harness.testing import DONE, ModelServer, Reply, call, record, refuse, say
+from deepseek_harness.testing import DONE, ModelServer, Reply, call, calls, record, refuse, say
 from deepseek_harness.testing.conformance import CASES, Subject
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(30)
@@ -140,6 +140,17 @@ async def test_an_image_that_the_server_refuses_does_not_end_the_session(desk, r
         assert (await scene.ask()).text == "Blind."
         assert "refused" in scene.server.requests[-1].results[0]
         assert b"iVBOR" not in scene.server.requests[-1].raw
+
+
+async def test_images_follow_all_of_their_steps_results_in_every_later_request(desk):
+    desk.write("a.png", PNG)
+    both = calls(("read", {"file_path": "a.png"}), ("glob", {"pattern": "*"}))
+    async with desk.agent(both, both, rows={"model": {"images": True}}) as scene:
+        await scene.ask()
+        last = scene.server.requests[-1]
+    assert [m["role"] for m in last.messages[3:]] == ["assistant", "tool", "tool", "user"] * 2
+    rebuilt = desk.cli("sessions", "verify", desk.log().stem, "--step", "1.3")
+    assert rebuilt.out.strip().encode() == last.raw
 
 
 async def test_a_passing_fault_costs_no_image(desk):

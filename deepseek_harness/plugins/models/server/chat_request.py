@@ -1,5 +1,7 @@
 """A request as the bytes of a chat/completions body."""
 
+from collections.abc import Sequence
+
 from ....core.llm import Header, Request
 from ....core.messages import Image, Message, Reasoning, ToolCall
 from ....schema import Json
@@ -11,20 +13,31 @@ class Encoder:
 
     def __init__(self) -> None:
         self._header: Header | None = None
+        self._messages: tuple[Message, ...] = ()
+        self._pieces: list[bytes] = []  # of those messages
         self._opening = b""
 
     def encode(self, request: Request) -> bytes:
-        header, key = request.header, cache_key("chat", request.header)
+        header, messages = request
         if header is not self._header:
-            self._header, self._opening = header, _opening(header)
-        pieces = [m.encoded.get(key) or _encode_once(m, header, key) for m in request.messages] or [
-            b""
-        ]
-        if header.options.get("images"):
-            _add_results_images(pieces, request, key)
+            self._header, self._opening, self._messages = header, _opening(header), ()
+        # The same objects compare at once, without a look inside.
+        if self._messages and messages[: len(self._messages)] == self._messages:
+            self._pieces += _pieces_of(messages[len(self._messages) :], header)
+        else:
+            self._pieces = _pieces_of(messages, header)
+        self._messages, pieces = messages, self._pieces.copy() or [b""]
         pieces[0] = self._opening + b"," * bool(header.system and pieces[0]) + pieces[0]
         pieces[-1] += b"]}"
         return b",".join(pieces)  # the history is most of the body, so it is copied only once
+
+
+def _pieces_of(messages: Sequence[Message], header: Header) -> list[bytes]:
+    key = cache_key("chat", header)
+    pieces = [each.encoded.get(key) or _encode_once(each, header, key) for each in messages]
+    if header.options.get("images"):
+        _add_results_images(pieces, messages, key)
+    return pieces
 
 
 def _opening(header: Header) -> bytes:
@@ -75,11 +88,11 @@ def _showing(text: str, images: list[Image]) -> Json:
     return {"role": "user", "content": [*[{"type": "text", "text": text}] * bool(text), *parts]}
 
 
-def _add_results_images(pieces: list[bytes], request: Request, key: str) -> None:
+def _add_results_images(pieces: list[bytes], messages: Sequence[Message], key: str) -> None:
     """Only a user's message can hold images, and none may come between a reply's results."""
     key, last = f"{key} images", -1
-    for place in reversed(range(len(request.messages))):
-        message = request.messages[place]
+    for place in reversed(range(len(messages))):
+        message = messages[place]
         last = max(last, place) if message.role == "tool" else -1
         if images := message.encoded.get(key):
             pieces.insert(last + 1, images)
