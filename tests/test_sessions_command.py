@@ -355,3 +355,11 @@ async def test_search_finds_words_inside_sentences_that_have_no_spaces(desk):
             found = await runtime.ctx.get(FINDER).search(word, None, 10)
             assert " ".join(each["id"] for each in found) == name, word
             assert all(texts[name] in each["excerpt"] for each in found)
+
+
+def test_backticks_that_a_table_or_a_link_takes_apart_hide_no_html(desk):
+    safe = "Use `a | b` or `x < y`.\n\nA `<b>` tag."
+    with ModelServer(say(f"| `a | <img>` |\n|-|-|\n\n[a](`) <img> `\n\n{safe}")) as server:
+        desk.cli("run", "--session", "s", "Go.", server=server)
+    page = desk.cli("sessions", "export", "s").out
+    assert page.count("<img>") == page.count("\\<img>") == 2 and safe in page

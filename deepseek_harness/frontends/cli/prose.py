@@ -9,7 +9,9 @@ from collections import deque
 _MARKER = r"(?:[-+*]|\d{1,9}[.)]) "
 _OPENING = re.compile(rf"((?:[ >]|{_MARKER})*)(?:(`{{3,}})([^`]*)|(~{{3,}})(.*))")
 _ITEM = re.compile(r"[\s>]*(?:(?:[-+*]|\d+[.)])(?:\s|$)|\[\^)")
-_INLINE = re.compile(r"(\\.|(`++).*?(?<!`)\2(?!`))|(`+|<|!(?=\[))")
+_UNSAFE = r"(?P<unsafe>`+|<|!(?=\[))"
+_INLINE = re.compile(rf"(?P<kept>\\.|(`++).*?(?<!`)\2(?!`))|{_UNSAFE}")
+_NO_CODE = re.compile(rf"(?P<kept>\\.)|{_UNSAFE}")
 
 
 def prose(text: str) -> str:
@@ -26,13 +28,22 @@ def prose(text: str) -> str:
             while rest and _is_indented(rest[0]):
                 lines.append(rest.popleft())
         else:
-            lines.append(_INLINE.sub(lambda m: m[1] or "\\" + "\\".join(m[3]), line))
+            lines.append(_inline(line))
     return "\n".join(lines).strip("\n")
 
 
 def fence_for(text: str, mark: str = "`") -> str:
     """One that nothing in the text can close."""
     return mark * max(3, 1 + max(map(len, re.findall(f"{mark}+", text)), default=0))
+
+
+def _inline(line: str) -> str:
+    # A table's cell or a link's address takes backticks apart, and what they held is then no code.
+    unsure = re.search(r"\][(:].*`", line) or any(
+        "|" in m[0] for m in _INLINE.finditer(line) if m[2]
+    )
+    pattern = _NO_CODE if unsure and re.search(r"<[A-Za-z/!?]|!\[", line) else _INLINE
+    return pattern.sub(lambda m: m["kept"] or "\\" + "\\".join(m["unsafe"]), line)
 
 
 def _is_indented(line: str) -> bool:
