@@ -3,6 +3,8 @@
 import os
 import re
 import zlib
+from collections.abc import Iterable
+from contextlib import suppress
 
 from ..kernel import Service
 
@@ -26,6 +28,20 @@ def make_private(folder: str) -> None:
 def for_owner(path: str, flags: int) -> int:
     """An `opener` for files that only their owner may read."""
     return os.open(path, flags, 0o600)
+
+
+def write_whole(path: str, pieces: Iterable[bytes]) -> None:
+    """For its owner only. A file that is there stays as it is until the new one is on disk."""
+    draft = os.path.join(os.path.dirname(path), f".dshpy-{os.urandom(4).hex()}~")
+    try:
+        with open(draft, "xb", opener=for_owner) as file:
+            file.writelines(pieces)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, path)
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(draft)
 
 
 def workspace_key(workspace: str) -> str:

@@ -5,11 +5,10 @@ import os
 import re
 import sys
 from collections.abc import Iterable
-from contextlib import suppress
 
 from ...core.agents import Logged
 from ...core.errors import ConfigError
-from ...core.home import for_owner
+from ...core.home import write_whole
 from ...kernel import log
 from .screen import harmless
 
@@ -55,22 +54,11 @@ class Output:
 
 
 def _replace(path: str, pieces: Iterable[bytes]) -> None:
-    """A file that is there stays as it is until the new one is whole."""
     if os.path.exists(path) and not (os.path.isfile(path) and os.access(path, os.W_OK)):
         with open(path, "wb") as file:  # a pipe or a device, or else this gives the right error
             file.writelines(pieces)
-        return
-    path = os.path.realpath(path)
-    draft = os.path.join(os.path.dirname(path), f".dshpy-{os.urandom(4).hex()}~")
-    try:
-        with open(draft, "xb", opener=for_owner) as file:
-            file.writelines(pieces)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(draft, path)
-    finally:
-        with suppress(FileNotFoundError):
-            os.unlink(draft)
+    else:
+        write_whole(os.path.realpath(path), pieces)
 
 
 def _without_c1(line: bytes) -> bytes:

@@ -4,10 +4,11 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import chain
 from stat import S_ISREG
 
 from ...core.errors import ConfigError, StorageError
-from ...core.home import HOME, for_owner, make_private, workspace_key
+from ...core.home import HOME, make_private, workspace_key, write_whole
 from ...core.sessions import SESSIONS
 from ...kernel import Context
 from ...schema import Json
@@ -51,17 +52,7 @@ class Store:
         check_format(first := header_line(header), f"Session {header['id']}")
         with reporting("create a session in", self._root):
             path = self._beside_parent(header) or self._new_path(header["id"], header["workspace"])
-            draft = sidecar(path, os.urandom(4).hex())
-            try:
-                with open(draft, "xb", opener=for_owner) as file:
-                    file.write(first)
-                    file.writelines(lines)
-                    file.flush()
-                    os.fsync(file.fileno())
-                os.rename(draft, path)
-            finally:
-                with suppress(FileNotFoundError):
-                    os.unlink(draft)
+            write_whole(path, chain([first], lines))
 
     def delete(self, session_id: str) -> None:
         path = self._require(session_id)

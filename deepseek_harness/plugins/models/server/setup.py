@@ -5,7 +5,7 @@ import os
 import tomllib
 
 from ....core.errors import ConfigError, LlmError
-from ....core.home import HOME, for_owner, make_private
+from ....core.home import HOME, make_private, write_whole
 from ....core.network import NETWORK
 from ....core.policy import POLICY
 from ....core.secrets import SECRETS
@@ -55,9 +55,7 @@ class ModelSetup:
         try:
             make_private(home)
             for name, text in files.items():
-                with open(draft := os.path.join(home, f"{name}~"), "wb", opener=for_owner) as file:
-                    file.write(text.encode())
-                os.replace(draft, os.path.join(home, name))
+                write_whole(os.path.join(home, name), [text.encode()])
         except OSError as error:
             raise ConfigError(f"Cannot write in {home}: {error.strerror}.") from error
         return [os.path.join(home, name) for name in files]
