@@ -12,6 +12,8 @@ from .stream import Assembler, Finish, Sink, StreamError, StreamEvent, Usage
 
 DEFAULT_WINDOW = 128_000
 OVERFLOW = "context_overflow"
+LIMIT_FIELDS = ("max_tokens", "max_completion_tokens")
+"""The two names that servers have for the output limit."""
 
 
 class Route(NamedTuple):
@@ -175,6 +177,11 @@ class Llm:
             return entry
         known = ", ".join(map(str, self.routes(ctx))) or "none"
         raise no_route(f"No plugin serves the route {route}. Known routes: {known}.")
+
+
+def output_limit(options: Mapping[str, Any]) -> int | None:
+    asked = options.get(LIMIT_FIELDS[0]) or options.get(LIMIT_FIELDS[1])
+    return asked if type(asked) is int else None
 
 
 def no_route(message: str) -> LlmError:

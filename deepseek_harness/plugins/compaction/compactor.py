@@ -5,7 +5,7 @@ from weakref import WeakKeyDictionary
 
 from ...core.agents import Agent
 from ...core.errors import Failure, LlmError
-from ...core.llm import OVERFLOW, Header, Llm
+from ...core.llm import OVERFLOW, Header, Llm, output_limit
 from ...core.steps import Attempt, Proposal
 from ...core.tokens import context_tokens, estimate_header, estimate_messages
 from ...kernel import Next
@@ -88,8 +88,8 @@ class Compactor:
         """The window, less the room for a reply."""
         window = self._llm.window(agent.ctx, header.route)
         options = {**self._llm.model(agent.ctx, header.route).options, **header.options}
-        asked = options.get("max_tokens") or options.get("max_completion_tokens")
-        reserve = min(asked, window // 2) if type(asked) is int else min(window // 6, _MAX_RESERVE)
+        asked = output_limit(options)
+        reserve = min(asked, window // 2) if asked is not None else min(window // 6, _MAX_RESERVE)
         return window - reserve
 
     def _shrinker(self, agent: Agent, header: Header, tokens: int, refused: bool) -> "Shrinker":

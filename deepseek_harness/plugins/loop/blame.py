@@ -3,14 +3,15 @@
 from collections.abc import Mapping
 from zlib import crc32
 
-from ...core.llm import Header
+from ...core.llm import LIMIT_FIELDS, Header
 from ...schema import Json, is_array, is_object
 
 
 def prefix_of(header: Header) -> Header:
     """Without the output limit, which no cache minds."""
-    limits = ("max_tokens", "max_completion_tokens")
-    return header._replace(options={k: v for k, v in header.options.items() if k not in limits})
+    return header._replace(
+        options={k: v for k, v in header.options.items() if k not in LIMIT_FIELDS}
+    )
 
 
 def fingerprints(parts: Mapping[str, tuple[str, object]]) -> Json:

@@ -8,9 +8,17 @@ from ....core.llm import Header, Request
 from ....core.messages import Extension, Image, Message, Reasoning, Text, ToolCall
 from ....kernel import log
 from ....schema import Json, is_array, is_object
-from .encoding import cache_key, dumps, images_in, own_state, replayable, split_options, text_in
+from .encoding import (
+    DEFAULT_MAX_TOKENS,
+    cache_key,
+    dumps,
+    images_in,
+    own_state,
+    replayable,
+    split_options,
+    text_in,
+)
 
-DEFAULT_MAX_TOKENS = 32_000
 _MIN_THINKING_TOKENS = 1024
 
 

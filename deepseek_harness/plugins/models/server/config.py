@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from ....core.errors import ConfigError
 from ....core.home import whole_path
-from ....core.llm import Price
+from ....core.llm import LIMIT_FIELDS, Price
 from ....schema import shape_of
 from ....wire.http import encode_head
 from ....wire.urls import split_url
@@ -139,7 +139,7 @@ def _checked_secret(secret: str, source: str) -> str:
 def _check_options(options: dict[str, Any]) -> None:
     if reserved := RESERVED_FIELDS & options.keys():
         raise ValueError(f"options must not set {min(reserved)}")
-    for name in options.keys() & {"max_tokens", "max_completion_tokens"}:
+    for name in options.keys() & LIMIT_FIELDS:
         options[name] = shape_of(int).check(options[name], f"options.{name}")
     try:
         json.dumps(options, allow_nan=False)

@@ -9,6 +9,8 @@ from ....core.messages import Block, Extension, Image, Message, Text, ToolCall, 
 from ....schema import Json, is_object
 
 RESERVED_FIELDS = frozenset(("model", "messages", "system", "tools", "stream"))
+DEFAULT_MAX_TOKENS = 32_000
+"""For a protocol that has no default of its own."""
 
 dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 

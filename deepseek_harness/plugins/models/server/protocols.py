@@ -9,6 +9,8 @@ from .reading import Reader
 
 inject = (LLM,)
 
+_NAMES = {"chat": "chat/completions", "anthropic": "anthropic/messages"}  # as logs have them
+
 
 class Protocol(NamedTuple):
     name: str
@@ -21,14 +23,12 @@ def protocol(setting: str) -> Protocol:
     if setting == "anthropic":
         from . import anthropic_request, anthropic_stream
 
-        return Protocol(
-            "anthropic/messages", anthropic_request.encode, anthropic_stream.EventReader
-        )
+        return Protocol(_NAMES[setting], anthropic_request.encode, anthropic_stream.EventReader)
     from . import chat_request, chat_stream
 
-    return Protocol("chat/completions", chat_request.Encoder().encode, chat_stream.RecordReader)
+    return Protocol(_NAMES[setting], chat_request.Encoder().encode, chat_stream.RecordReader)
 
 
 def apply(ctx: Context) -> None:
-    for setting, name in (("chat", "chat/completions"), ("anthropic", "anthropic/messages")):
+    for setting, name in _NAMES.items():
         ctx.get(LLM).encoders.add(ctx, name, lambda request, s=setting: protocol(s).encode(request))

@@ -87,11 +87,11 @@ class Reader(ABC):
 
     def _end_with(self, reason: str) -> None:
         """The first reason stands, unless a later one is worse news."""
-        if self._reason:
-            self._tolerate("second_finish")
-        if FINISHES.get(self._reason or "stop") == "stop" and not (
-            self._reason and FINISHES.get(reason) == "stop"
-        ):
+        if not self._reason:
+            self._reason = reason
+            return
+        self._tolerate("second_finish")
+        if FINISHES.get(self._reason) == "stop" and FINISHES.get(reason) != "stop":
             self._reason = reason
 
     def _check_calls(self) -> None:

@@ -8,16 +8,17 @@ from ....core.agents import Agent
 from ....core.errors import Failure
 from ....core.events import Ending
 from ....core.history import edit
-from ....core.llm import OVERFLOW, Header, Llm, Route
+from ....core.llm import LIMIT_FIELDS, OVERFLOW, Header, Llm, Route, output_limit
 from ....core.messages import Image, Message, Text
 from ....core.steps import Attempt, Proposal, Step
 from ....core.tokens import context_tokens
 from ....kernel import Next, log
 from .config import DEEPSEEK_PROVIDERS
 from .connection import Connection
+from .encoding import DEFAULT_MAX_TOKENS
 from .failures import OUTPUT_LIMIT, STALE_SIGNATURE
 
-_MIN_OUTPUT, _USUAL_OUTPUT = 256, 32_000
+_MIN_OUTPUT = 256
 _DISCOVERIES = 3
 _FIELDS = {"effort": "effort|output_config", "thinking": "think|chat_template_kwargs|effort"}
 _UNKNOWN = r"unrecogni|unknown|unexpected|unsupported|not (support|permitted|allowed)|invalid"
@@ -52,8 +53,8 @@ class Tuner:
             options["images"] = True
         if config.protocol == "anthropic":  # it has no default of its own
             window = self._llm.window(proposal.agent.ctx, self._route)
-            options.setdefault("max_tokens", min(_USUAL_OUTPUT, window // 6))
-        for name in options.keys() & {"max_tokens", "max_completion_tokens"}:
+            options.setdefault("max_tokens", min(DEFAULT_MAX_TOKENS, window // 6))
+        for name in options.keys() & LIMIT_FIELDS:
             options[name] = self._clamped(options[name], proposal.agent, header)
         return header._replace(options=options)
 
@@ -69,8 +70,8 @@ class Tuner:
 
     def _lower_limit(self, attempt: Attempt, header: Header) -> bool:
         failure = attempt.failure
-        asked = header.options.get("max_tokens") or header.options.get("max_completion_tokens")
-        if type(asked) is not int or asked <= _MIN_OUTPUT:
+        asked = output_limit(header.options)
+        if asked is None or asked <= _MIN_OUTPUT:
             return False
         if failure.code == OUTPUT_LIMIT:
             self._connection.facts = self._connection.facts._replace(max_output=asked // 2)
